@@ -1,0 +1,3 @@
+from wardmesh.cli.main import main
+
+main()

@@ -1,0 +1,31 @@
+"""The `wardmesh` command."""
+
+import os
+import sys
+
+import typer
+
+app = typer.Typer(
+    help="Hospitals learn risk models together, with no coordinator and no patient record leaving.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A traceback with its local variables could print records.
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    # The networks are small: more threads cost CPU time and gain nothing.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    try:
+        app()
+    except Exception as error:
+        from wardmesh.protocol.errors import SetupError
+        from wardmesh.streams.errors import InputError
+
+        if not isinstance(error, InputError | SetupError | OSError):
+            raise
+        print(f"wardmesh: {error}", file=sys.stderr)
+        sys.exit(2)

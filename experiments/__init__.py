@@ -1,0 +1,1 @@
+"""Many nodes at once: simulate, launch, benchmarks and reports."""

@@ -1,0 +1,1 @@
+"""Learning, with no I/O and no clock: generators, classifiers, privacy and the strategies."""

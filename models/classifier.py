@@ -1,0 +1,50 @@
+"""What a strategy hands over to be served: finished classifiers that need neither it nor torch."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.models.registry import classifier_named
+from wardmesh.streams.records import Values
+from wardmesh.streams.schema import Schema
+
+State = dict[str, Any]
+"""Plain data: numpy arrays of numbers and msgpack values, nested in lists and dicts with text keys."""
+
+Probabilities = NDArray[np.float32]
+"""A row for each record and a column for each class."""
+
+
+class Classifier(ABC):
+    """Immutable, so one thread may predict with it while the strategy trains on another."""
+
+    kind: ClassVar[str]
+    """Its name in the registry."""
+
+    @abstractmethod
+    def predict(self, values: Values) -> Probabilities: ...
+
+    @abstractmethod
+    def state(self) -> State: ...
+
+    @classmethod
+    @abstractmethod
+    def from_state(cls, schema: Schema, state: State) -> Self: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What a hospital predicts with its peers' help, and what it would predict without."""
+
+    mesh: Classifier
+    alone: Classifier
+
+    def state(self) -> State:
+        return {name: [each.kind, each.state()] for name, each in vars(self).items()}
+
+    @classmethod
+    def from_state(cls, schema: Schema, state: State) -> Self:
+        return cls(**{name: classifier_named(k).from_state(schema, s) for name, (k, s) in state.items()})

@@ -1,0 +1,1 @@
+"""The privacy mechanism: the budget, who may take part in a release, and the noise."""

@@ -1,0 +1,58 @@
+"""The lifetime budget, and which records may take part in a release."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+DEFAULT_EPSILON = 3.0
+DEFAULT_DELTA = 1e-6
+DEFAULT_RELEASES_PER_PATIENT = 2
+
+
+@dataclass(frozen=True)
+class Budget:
+    """All that a node ever sends is (ε, δ)-differentially private for each of its patients."""
+
+    epsilon: float = DEFAULT_EPSILON
+    delta: float = DEFAULT_DELTA
+    releases_per_patient: int = DEFAULT_RELEASES_PER_PATIENT
+
+    @property
+    def rho(self) -> float:
+        """The zCDP budget of one patient's whole life."""
+        return _rho(self.epsilon, self.delta)
+
+    @property
+    def rho_per_release(self) -> float:
+        return self.rho / self.releases_per_patient
+
+    def admit(self, patients: NDArray[np.int64], spent: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Choose a window's records: each patient's first, if that patient can still afford a release.
+
+        `spent` is the ρ that each record's patient has spent so far. The choice for one patient depends on
+        no other patient, so adding or removing one changes at most one record of the release.
+        """
+        first = np.zeros(len(patients), np.bool_)
+        first[np.unique(patients, return_index=True)[1]] = True
+        return first & (spent + self.rho_per_release <= self.rho * (1 + 1e-9))
+
+
+def epsilon_of(rho: float, delta: float) -> float:
+    """The ε that ρ-zCDP gives at δ (Canonne, Kamath and Steinke 2020, corollary 13).
+
+    The bound holds at every Rényi order, so the best of a grid is a valid, very slightly loose one.
+    """
+    order = 1 + np.geomspace(1e-4, 1e6, 4000)
+    bounds = order * rho + np.log1p(-1 / order) - (np.log(delta) + np.log(order)) / (order - 1)
+    return max(0.0, float(bounds.min()))
+
+
+@cache
+def _rho(epsilon: float, delta: float) -> float:
+    low, high = 0.0, epsilon
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if epsilon_of(middle, delta) <= epsilon else (low, middle)
+    return low

@@ -1,0 +1,41 @@
+"""Strategies and classifiers by name. Each is imported when first asked for, since training needs torch.
+
+Another package adds its own under the entry-point groups `wardmesh.strategies` and `wardmesh.classifiers`.
+"""
+
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, cast
+
+from wardmesh.streams.errors import InputError
+
+if TYPE_CHECKING:
+    from wardmesh.models.classifier import Classifier
+    from wardmesh.models.strategy import Strategy
+
+DEFAULT_STRATEGY = "replay"
+
+STRATEGIES = {
+    "replay": "wardmesh.models.replay.strategy:Replay",
+}
+
+CLASSIFIERS = {
+    "dsn": "wardmesh.models.dsn:DSN",
+}
+
+
+def strategy_named(name: str) -> "type[Strategy]":
+    return cast("type[Strategy]", _load("strategies", STRATEGIES, name))
+
+
+def classifier_named(kind: str) -> "type[Classifier]":
+    return cast("type[Classifier]", _load("classifiers", CLASSIFIERS, kind))
+
+
+def _load(group: str, built_in: dict[str, str], name: str) -> Any:
+    if name in built_in:
+        return resolve_name(built_in[name])
+    installed = entry_points(group=f"wardmesh.{group}")
+    if name not in installed.names:
+        raise InputError(f"{name!r} is not among the {group}: {', '.join([*built_in, *installed.names])}")
+    return installed[name].load()

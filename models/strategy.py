@@ -1,0 +1,160 @@
+"""The one interface between a way of learning and whatever drives it, daemon or simulator.
+
+A strategy is a plain object. It takes events, one at a time, and returns effects. The daemon commits the
+strategy's state and those effects in one transaction before it sends anything.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from wardmesh.models.classifier import Model, State
+from wardmesh.models.privacy.ledger import Budget
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.records import Records
+from wardmesh.streams.schema import Schema
+
+RELEASE = "release"
+"""The kind of message that a closed window gives."""
+
+RELEASED = "released"
+"""The part of a private strategy's state that holds its noised sums and all that is built from them."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that a strategy knows before its first event."""
+
+    schema: Schema
+    name: str
+    members: tuple[str, ...]
+    """Everyone in the roster, this member included, sorted."""
+    seed: int = 0
+    """The same at every member. It fixes initial weights, and never a daemon's noise or keys."""
+    budget: Budget | None = None
+    """None where the hospital has consented to share without the guarantee."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The strategy's own, which it checks when it is made."""
+    absent: frozenset[str] = frozenset()
+    """Columns that this hospital does not record; they are missing in all its records."""
+    simulated_noise: np.random.Generator | None = None
+    """Only the in-process simulator, from which nothing leaves, sets this."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """The period of one release, now closed."""
+
+    index: int
+    """It rises, perhaps by more than one, and members with one schedule agree on it."""
+    records: Iterable[Records] = ()
+    """With a budget: the labelled records that the ledger admitted, in chunks, which may be read many
+    times and may not fit in memory together. Without one: all the window's labelled records."""
+
+
+@dataclass(frozen=True)
+class Message:
+    """A member's message, whose signature held. What it says is still unchecked."""
+
+    sender: str
+    kind: str
+    body: State
+
+
+@dataclass(frozen=True)
+class Send:
+    """Make `body` the latest value of the channel (this member, `to`, `kind`). No `to` is a broadcast.
+
+    Peers get the latest value in the end, even after a restart, but may never see one that it replaced.
+    Channels are not ordered among each other. A member does not receive its own messages.
+    """
+
+    kind: str
+    body: State
+    to: str | None = None
+
+
+@dataclass(frozen=True)
+class SetTimer:
+    """Call `timer(name)` after a while. It replaces a timer of that name, and outlives a restart."""
+
+    name: str
+    seconds: float
+
+
+Effects = Sequence[Send | SetTimer]
+
+
+class Rejected(Exception):
+    """A peer's message is malformed. The strategy is as it was; the driver counts it and goes on."""
+
+
+class Strategy(ABC):
+    """A way of learning together."""
+
+    name: ClassVar[str]
+    kinds: ClassVar[tuple[str, ...]] = (RELEASE,)
+    """Every kind of message that it sends."""
+    private: ClassVar[bool] = False
+    """Whether, given a budget, all that it sends is covered by the guarantee."""
+    discloses: ClassVar[str]
+    """What other members get to see, in a sentence for a privacy officer."""
+    keeps: ClassVar[str]
+    """How long it keeps records, in a sentence for the same reader."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    @abstractmethod
+    def learn(self, batch: Records) -> Effects:
+        """Take one local step on labelled records, of which there is at least one."""
+
+    @abstractmethod
+    def close_window(self, window: Window) -> Effects:
+        """Share what this window taught."""
+
+    @abstractmethod
+    def receive(self, message: Message) -> Effects:
+        """Take in a peer's message, or raise `Rejected`. Leave heavy work to `settle`."""
+
+    def timer(self, name: str) -> Effects:
+        return ()
+
+    def change_members(self, members: tuple[str, ...]) -> Effects:
+        """The roster is now `members`; forget what came from anyone else. Also called after `restore`."""
+        return ()
+
+    def settle(self) -> None:
+        """No event is waiting: bring the model up to date, once for however many events there were."""
+        return None
+
+    @abstractmethod
+    def model(self) -> Model | None:
+        """What to serve as of the last `settle`: the same object until it changes, None before any."""
+
+    @abstractmethod
+    def state(self) -> dict[str, State]:
+        """Everything learned, in named parts that are stored apart."""
+
+    @abstractmethod
+    def restore(self, state: Mapping[str, State], schema: Schema) -> None:
+        """Go on from `state`, saved under `schema`. The context's may have more columns or categories."""
+
+    def waiting_for(self) -> frozenset[str]:
+        """The members whose part of an exchange is still due. A replay holds its next batch meanwhile."""
+        return frozenset()
+
+    def window_periods(self) -> int:
+        """How many periods the next window had best span, judged from earlier noised state alone."""
+        return 1
+
+    def peer_weights(self) -> Mapping[str, float]:
+        """Each peer's share in the mesh model, from 0 to 1. It stays in the hospital."""
+        return {}
+
+    def sample(self, member: str, rows: int, rng: np.random.Generator) -> Records:
+        """Synthetic records from a member's generator, this member's own included."""
+        raise InputError(f"strategy {self.name!r} has no generators to sample from")

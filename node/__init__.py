@@ -1,0 +1,1 @@
+"""The daemon: its loop, its store and its HTTP face."""

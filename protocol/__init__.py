@@ -1,0 +1,1 @@
+"""Bytes between members: messages, signatures, the roster, MQTT links and the embedded broker."""

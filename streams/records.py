@@ -1,0 +1,75 @@
+"""Records that have passed the schema, as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.streams.schema import Category, Schema
+
+Values = NDArray[np.float32]
+"""A row for each record and a column for each of the schema's, in its order.
+
+A number is itself, a flag is 0 or 1, and a category is its place in the schema's list or `OTHER`. NaN is
+missing. Compare a number with a bin edge in float32 too, or a value on the edge may fall below it.
+"""
+
+OTHER = -1
+UNLABELLED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Some records. `ids`, `patients` and `times` are None where the schema or the file has none."""
+
+    values: Values
+    labels: NDArray[np.int64]
+    """Each record's place in the schema's classes, or `UNLABELLED`."""
+    ids: NDArray[np.object_] | None = None
+    """Text; a blank one is the empty string. So for `patients`."""
+    patients: NDArray[np.object_] | None = None
+    times: NDArray[np.datetime64] | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
+        parts: list[Any] = [None if part is None else part[rows] for part in self._parts()]
+        return type(self)(*parts)
+
+    @classmethod
+    def empty(cls, schema: Schema) -> Self:
+        return cls(np.empty((0, len(schema.columns)), np.float32), np.empty(0, np.int64))
+
+    @classmethod
+    def concat(cls, several: Sequence[Self]) -> Self:
+        """Join one or more. An optional field is kept where all that have rows have it."""
+        filled = [records for records in several if len(records)] or several[:1]
+        parts: list[Any] = [
+            None if any(part is None for part in same) else np.concatenate(same)
+            for same in zip(*(records._parts() for records in filled), strict=True)
+        ]
+        return cls(*parts)
+
+    def _parts(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+
+def translate(values: Values, source: Schema, target: Schema) -> Values:
+    """The same rows under another revision, matched by column and category name."""
+    if source.columns == target.columns and list(source.columns) == list(target.columns):
+        return values
+    places = {name: place for place, name in enumerate(source.columns)}
+    result = np.full((len(values), len(target.columns)), np.nan, np.float32)
+    for place, (name, column) in enumerate(target.columns.items()):
+        if name not in places:
+            continue
+        cells, before = values[:, places[name]], source.columns[name]
+        if isinstance(column, Category) and isinstance(before, Category):
+            codes = {value: code for code, value in enumerate(column.values)}
+            lookup = np.array([*(codes.get(value, OTHER) for value in before.values), OTHER], np.float32)
+            cells = np.where(np.isnan(cells), cells, lookup[np.nan_to_num(cells).astype(np.intp)])
+        result[:, place] = cells
+    return result

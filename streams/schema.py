@@ -1,0 +1,169 @@
+"""The public description of a consortium's records.
+
+Ranges, bins and categories come from here and never from patients: anything read from the data and then
+shared would be a leak.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import tomlkit
+from pydantic import Field, field_serializer, model_validator
+
+from wardmesh.streams.documents import Document, Duration, load_toml, spell_duration
+
+MAX_COLUMNS = 2_000
+MAX_CATEGORIES = 5_000
+MAX_BINS = 200
+MAX_CLASSES = 100
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+def fold(text: str) -> str:
+    """The form in which names and values are compared: letter case and spacing do not count."""
+    return " ".join(text.split()).casefold()
+
+
+def _require_distinct(names: Iterable[str], what: str) -> None:
+    for name, count in Counter(map(fold, names)).items():
+        if count > 1:
+            raise ValueError(f"{name!r} stands twice among {what} (letter case does not count); keep one")
+
+
+class Number(Document):
+    """A measurement. The range is inclusive, and bins are closed on the left."""
+
+    type: Literal["number"] = "number"
+    range: tuple[float, float]
+    bins: tuple[float, ...] | None = Field(None, max_length=MAX_BINS)
+    unit: str | None = None
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        low, high = self.range
+        if low >= high:
+            raise ValueError("range must be [low, high] with low below high")
+        if self.bins and any(a >= b for a, b in pairwise(self.bins)):
+            raise ValueError("bins must rise; sort them and remove repeats")
+        if self.bins and not (low <= self.bins[0] and self.bins[-1] <= high):
+            raise ValueError(f"bins must lie inside the range [{low:g}, {high:g}]; move them or widen it")
+        return self
+
+
+class Category(Document):
+    """One of a list of values; anything else is "other"."""
+
+    type: Literal["category"] = "category"
+    values: tuple[Name, ...] = Field(min_length=1, max_length=MAX_CATEGORIES)
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        _require_distinct(self.values, "the values")
+        return self
+
+
+class Flag(Document):
+    """Yes or no."""
+
+    type: Literal["flag"] = "flag"
+
+
+Column = Annotated[Number | Category | Flag, Field(discriminator="type")]
+
+
+class Schema(Document):
+    """What a record holds. It keeps its name as it gains columns or categories."""
+
+    name: Name
+    label: Name
+    classes: tuple[Name, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    id: Name | None = None
+    patient: Name | None = None
+    time: Name | None = None
+    label_delay: Duration = 0.0
+    missing: tuple[str, ...] = ()
+    header: tuple[Name, ...] | None = None
+    label_map: dict[str, str] = Field(default_factory=dict)
+    draft: bool = False
+    """Read from patients by `schema draft`, and not yet reviewed as public by a person."""
+    synthetic: bool = False
+    """Describes made-up patients, which every table and page then says."""
+    columns: dict[Name, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _require_distinct(self.classes, "the classes")
+        _require_distinct(self.columns, "the columns")
+        features = set(map(fold, self.columns))
+        for role, name in (("label", self.label), ("id", self.id), ("patient", self.patient)):
+            if name and fold(name) in features:
+                raise ValueError(f"the {role} {name!r} is also under [columns]; remove it from there")
+        for raw, mapped in self.label_map.items():
+            if mapped not in self.classes:
+                raise ValueError(f"label_map sends {raw!r} to {mapped!r}, which is not among the classes")
+        return self
+
+    @field_serializer("label_delay")
+    def _spell_delay(self, seconds: float) -> str:
+        return spell_duration(seconds)
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        return load_toml(cls, Path(path))
+
+    def to_toml(self) -> str:
+        document = tomlkit.document()
+        document.update(self.model_dump(mode="json", exclude_defaults=True, exclude={"columns"}))
+        document["columns"] = columns = tomlkit.table()
+        for name, column in self.columns.items():
+            line = tomlkit.inline_table()
+            line.update(column.model_dump(mode="json", exclude_none=True))
+            columns[name] = line
+        return tomlkit.dumps(document)
+
+    @property
+    def identity(self) -> str:
+        """The same for every revision: members with another identity are learning something else."""
+        return f"{self.name}#{_digest([self.label, self.classes])}"
+
+    @property
+    def revision(self) -> str:
+        """Changes when a column or a category is added."""
+        return _digest([(name, c.model_dump(exclude={"unit"})) for name, c in self.columns.items()])
+
+    def conflicts(self, other: "Schema") -> list[str]:
+        """Each difference, other than added columns or categories, that makes `other` another schema."""
+        found = [
+            f"{key} is {getattr(self, key)!r} here and {getattr(other, key)!r} there"
+            for key in ("name", "label", "classes")
+            if getattr(self, key) != getattr(other, key)
+        ]
+        for name, ours in self.columns.items():
+            theirs = other.columns.get(name, ours)
+            for key in ("type", "range", "bins", "unit") if ours.type == theirs.type else ("type",):
+                here, there = getattr(ours, key, None), getattr(theirs, key, None)
+                if here != there:
+                    found.append(f"column {name!r} has {key} {here!r} here and {there!r} there")
+        return found
+
+    def additions(self, other: "Schema") -> list[str]:
+        """The columns and categories that this schema has and `other` lacks."""
+        found = []
+        for name, ours in self.columns.items():
+            theirs = other.columns.get(name)
+            if theirs is None:
+                found.append(f"column {name!r}")
+            elif isinstance(ours, Category) and isinstance(theirs, Category):
+                known = set(theirs.values)
+                found += [f"category {value!r} of {name!r}" for value in ours.values if value not in known]
+        return found
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]

@@ -1,0 +1,41 @@
+"""Fixtures that tests in several folders share."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    """Skip the test, except in CI, which installs everything."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def program(name):
+    found = shutil.which(name, path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
+    return found or unavailable(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of open data sets."""
+    folder = Path(os.environ.get("WARDMESH_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+    return folder if folder.is_dir() else unavailable("set WARDMESH_DATA to the open data sets' folder")
+
+
+@pytest.fixture(scope="session")
+def mosquitto():
+    return program("mosquitto")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return program("chromium")
