@@ -1,9 +1,13 @@
 """The `wardmesh` command."""
 
+import importlib
 import os
+import pkgutil
 import sys
 
 import typer
+
+import wardmesh.cli
 
 app = typer.Typer(
     help="Hospitals learn risk models together, with no coordinator and no patient record leaving.",
@@ -19,6 +23,11 @@ def main() -> None:
     # The networks are small: more threads cost CPU time and gain nothing.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    for module in pkgutil.iter_modules(wardmesh.cli.__path__):
+        if "main" not in module.name:
+            commands = getattr(importlib.import_module(f"wardmesh.cli.{module.name}"), "app", None)
+            if commands:
+                app.add_typer(commands)
     try:
         app()
     except Exception as error:

@@ -17,10 +17,22 @@ DEFAULT_STRATEGY = "replay"
 
 STRATEGIES = {
     "replay": "wardmesh.models.replay.strategy:Replay",
+    "gan": "wardmesh.models.gan.strategy:Gan",
+    "fedavg": "wardmesh.models.averaging.fedavg:FedAvg",
+    "fedprox": "wardmesh.models.averaging.fedavg:FedProx",
+    "oracle": "wardmesh.models.averaging.fedavg:Oracle",
+    "fedcil": "wardmesh.models.averaging.fedcil:FedCIL",
+    "split": "wardmesh.models.split.strategy:Split",
+    "forest": "wardmesh.models.forest.strategy:Forest",
+    "vote": "wardmesh.models.vote.strategy:Vote",
 }
 
 CLASSIFIERS = {
     "dsn": "wardmesh.models.dsn:DSN",
+    "mlp": "wardmesh.models.mlp:MLP",
+    "trees": "wardmesh.models.forest.trees:Trees",
+    "voter": "wardmesh.models.vote.voter:Voter",
+    "prepared": "wardmesh.models.preprocessing.prepared:Prepared",
 }
 
 

@@ -22,7 +22,7 @@ UNLABELLED = -1
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Some records. `ids`, `patients` and `times` are None where the schema or the file has none."""
+    """Some records. The optional fields are None where the schema or the file has none."""
 
     values: Values
     labels: NDArray[np.int64]
@@ -31,6 +31,7 @@ class Records:
     """Text; a blank one is the empty string. So for `patients`."""
     patients: NDArray[np.object_] | None = None
     times: NDArray[np.datetime64] | None = None
+    label_times: NDArray[np.datetime64] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

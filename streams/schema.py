@@ -87,6 +87,8 @@ class Schema(Document):
     patient: Name | None = None
     time: Name | None = None
     label_delay: Duration = 0.0
+    label_time: Name | None = None
+    """When each outcome became known. A replay holds the label back until then."""
     missing: tuple[str, ...] = ()
     header: tuple[Name, ...] | None = None
     label_map: dict[str, str] = Field(default_factory=dict)
