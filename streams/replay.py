@@ -1,0 +1,81 @@
+"""A table of past records, laid out as the stream that a hospital would have seen."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.streams.records import UNLABELLED, Records
+
+_TEXT = ("ids", "patients")
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """Records in order of arrival, and for each the batches (from 0) in which things happen to it.
+
+    Whatever would happen after the end of the table happens in the last batch.
+    """
+
+    records: Records
+    """They always have ids. `patients` is None where every row is a different patient."""
+    arrives: NDArray[np.int64]
+    known: NDArray[np.int64]
+    """When its label comes."""
+    due: NDArray[np.int64]
+    """Its arrival plus the schema's `label_delay`: it belongs to the first window that closes from then."""
+    batches: int
+    windows: int
+
+    @classmethod
+    def of(cls, records: Records, *, batches: int, windows: int, label_delay: float = 0.0) -> Self:
+        """Cut `records` into batches of equal size: by time where they have one, else as they stand."""
+        if records.ids is None:
+            records = replace(records, ids=np.arange(1, len(records) + 1).astype(str).astype(np.object_))
+        arrives = np.arange(len(records)) * batches // max(len(records), 1)
+        if records.times is None:
+            return cls(records, arrives, arrives, arrives, batches, windows)
+        order = np.argsort(records.times, kind="stable")
+        times, records = records.times[order].astype("datetime64[ms]"), records[order]
+
+        def batch_at(moments: NDArray[np.datetime64]) -> NDArray[np.int64]:
+            next_arrival = np.searchsorted(times, moments.astype(times.dtype))
+            return np.maximum(arrives, np.append(arrives, batches - 1)[next_arrival])
+
+        known = due = batch_at(times + np.timedelta64(round(label_delay * 1000), "ms"))
+        if records.label_times is not None:
+            known = np.where(np.isnat(records.label_times), due, batch_at(records.label_times))
+        return cls(records, arrives, known, due, batches, windows)
+
+    def closes(self, batch: int) -> int | None:
+        """The window (from 1) that closes after `batch`, if one does. The last batch closes the last."""
+        closed = (batch + 1) * self.windows // self.batches
+        return closed if closed > batch * self.windows // self.batches else None
+
+    def learned_in(self, batch: int) -> NDArray[np.intp]:
+        """The places of the records whose labels come in `batch`."""
+        return np.flatnonzero((self.known == batch) & (self.records.labels != UNLABELLED))
+
+    def window_rows(self, index: int) -> NDArray[np.intp]:
+        """The places of the records that belong to a window and have their labels when it closes."""
+        start, end = (-(-closed * self.batches // self.windows) for closed in (index - 1, index))
+        belongs = (start <= self.due) & (self.due < end)
+        return np.flatnonzero(belongs & (self.known < end) & (self.records.labels != UNLABELLED))
+
+    def save(self, path: Path) -> None:
+        parts: dict[str, Any] = {name: part for name, part in vars(self).items() if name != "records"}
+        for name, part in vars(self.records).items():
+            if part is not None:
+                parts[name] = part.astype(str) if name in _TEXT else part
+        with path.open("wb") as file:
+            np.savez(file, **parts)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as saved:
+            parts = {name: part.astype(np.object_) if name in _TEXT else part for name, part in saved.items()}
+        schedule = {name: parts.pop(name) for name in ("arrives", "known", "due")}
+        batches, windows = int(parts.pop("batches")), int(parts.pop("windows"))
+        return cls(Records(**parts), **schedule, batches=batches, windows=windows)
