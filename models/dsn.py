@@ -1,0 +1,93 @@
+"""The Deep Stacking Network (Deng and Yu) that predicts. Serving it needs only numpy."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from wardmesh.models.classifier import Classifier, Probabilities, State
+from wardmesh.models.encoding import Encoding, Floats, carry, places
+from wardmesh.streams.records import Values
+from wardmesh.streams.schema import Schema
+
+MODULES = 3
+UNITS = 32
+_CHUNK_VALUES = 1 << 18  # of features at a time: they stay in the processor's cache
+
+Weights = dict[str, Floats]
+"""Each module has `UNITS` hidden units, then one direct connection for each class:
+
+- `input` (features, modules * (units + classes)) and `bias`, all modules side by side;
+- `stack` (modules - 1, classes, modules * (units + classes)), from each module's output to those above;
+- `output` (modules, units, classes), from the hidden units.
+"""
+
+
+def forward(
+    weights: Mapping[str, Any], features: Any, stop: Callable[[Any], Any] = lambda scores: scores
+) -> tuple[list[Any], Any]:
+    """Each module's class scores and the top module's hidden units, on numpy arrays or torch tensors.
+
+    A module reads the features and the scores of the modules below, which pass through `stop`.
+    """
+    modules, units, classes = weights["output"].shape
+    inputs = features @ weights["input"] + weights["bias"]
+    scores: list[Any] = []
+    for module in range(modules):
+        its = slice(module * (units + classes), (module + 1) * (units + classes))
+        summed = inputs[:, its]
+        for below, lower in enumerate(scores):
+            summed = summed + stop(lower) @ weights["stack"][below, :, its]
+        hidden = summed[:, :units].clip(min=0)
+        scores.append(hidden @ weights["output"][module] + summed[:, units:])
+    return scores, hidden
+
+
+def softmax(scores: Floats) -> Probabilities:
+    raised = np.exp(scores - scores.max(axis=1, keepdims=True))
+    shares: Probabilities = raised / raised.sum(axis=1, keepdims=True)
+    return shares
+
+
+class DSN(Classifier):
+    kind = "dsn"
+
+    def __init__(self, encoding: Encoding, weights: Weights) -> None:
+        self.encoding = encoding
+        self.weights = weights
+
+    @classmethod
+    def initial(cls, encoding: Encoding, seed: int) -> Self:
+        """An untrained network, which gives every class the same probability."""
+        rng = np.random.default_rng(seed)
+        classes = len(encoding.schema.classes)
+        inputs = rng.normal(0, 0.3 / len(encoding.sizes) ** 0.5, (encoding.width, MODULES, UNITS + classes))
+        inputs[:, :, UNITS:] = 0
+        span = MODULES * (UNITS + classes)
+        weights = {
+            "input": inputs.reshape(encoding.width, span),
+            "bias": np.zeros(span),
+            "stack": np.zeros((MODULES - 1, classes, span)),
+            "output": np.zeros((MODULES, UNITS, classes)),
+        }
+        return cls(encoding, {name: array.astype(np.float32) for name, array in weights.items()})
+
+    def predict(self, values: Values) -> Probabilities:
+        scores = np.empty((len(values), len(self.encoding.schema.classes)), np.float32)
+        rows = max(64, _CHUNK_VALUES // self.encoding.width)
+        for start in range(0, len(values), rows):
+            features = self.encoding.features(values[start : start + rows])
+            scores[start : start + rows] = forward(self.weights, features)[0][-1]
+        return softmax(scores)
+
+    def under(self, encoding: Encoding) -> Self:
+        """The same network for another revision of the schema; new features start with no effect."""
+        sources = places(encoding.feature_keys, self.encoding.feature_keys)
+        return type(self)(encoding, {**self.weights, "input": carry(self.weights["input"], sources)})
+
+    def state(self) -> State:
+        return dict(self.weights)
+
+    @classmethod
+    def from_state(cls, schema: Schema, state: State) -> Self:
+        return cls(Encoding(schema), dict(state))

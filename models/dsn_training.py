@@ -1,0 +1,83 @@
+"""Training a DSN: on real records, on generated ones with soft labels, or on both."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from wardmesh.models.classifier import Probabilities
+from wardmesh.models.dsn import DSN, forward
+from wardmesh.models.encoding import Encoding
+from wardmesh.models.training import Adam, frozen, trainable
+from wardmesh.streams.records import Records, Values
+from wardmesh.streams.schema import Schema
+
+BATCH_ROWS = 256
+_STEPS_A_DRAW = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """Rows to learn from, their class probabilities, and their share of each step against other lessons'."""
+
+    values: Values
+    targets: Probabilities
+    share: float = 1.0
+
+    @classmethod
+    def of(cls, records: Records, schema: Schema, share: float = 1.0) -> Self:
+        return cls(records.values, np.eye(len(schema.classes), dtype=np.float32)[records.labels], share)
+
+
+def train(
+    dsn: DSN,
+    lessons: Sequence[Lesson],
+    rng: np.random.Generator,
+    *,
+    steps: int,
+    rate: float = 0.01,
+    penalty: float = 0.0,
+    rows: int = BATCH_ROWS,
+) -> DSN:
+    """A DSN that goes on from `dsn`. The rate falls to zero; `penalty` weighs half the squared weights.
+
+    Every module has its own loss, and no gradient passes down through the stack.
+    """
+    values = np.concatenate([lesson.values for lesson in lessons])
+    targets = np.concatenate([lesson.targets for lesson in lessons])
+    parameters = trainable(dsn.weights)
+    optimiser = Adam(parameters.values(), rate, betas=(0.9, 0.99))
+    for step in range(steps):
+        turn = step % _STEPS_A_DRAW
+        if turn == 0:
+            chosen = _draw(lessons, rows * _STEPS_A_DRAW, rng)
+            features = torch.from_numpy(dsn.encoding.features(values[chosen])).split(rows)
+            wanted = torch.from_numpy(targets[chosen]).split(rows)
+        scores = torch.stack([s.T for s in forward(parameters, features[turn], torch.Tensor.detach)[0]])
+        loss = -(scores.log_softmax(1) * wanted[turn].T).sum() / rows
+        if penalty:
+            loss = loss + penalty / 2 * (
+                parameters["input"].square().sum() + parameters["output"].square().sum()
+            )
+        optimiser.rate = rate * min((step + 1) / 5, 1 - step / steps)
+        optimiser.step(loss)
+    return DSN(dsn.encoding, frozen(parameters))
+
+
+def _draw(lessons: Sequence[Lesson], rows: int, rng: np.random.Generator) -> np.ndarray:
+    sizes = np.array([len(lesson.values) for lesson in lessons])
+    shares = np.array([lesson.share for lesson in lessons]) * (sizes > 0)
+    which = rng.choice(len(lessons), rows, p=shares / shares.sum())
+    return np.asarray((np.cumsum(sizes) - sizes)[which] + rng.integers(sizes[which]))
+
+
+def fit_dsn(schema: Schema, records: Records, seed: int) -> DSN:
+    """A DSN trained on all these labelled records at once: the pooled and the all-history reference."""
+    rng = np.random.default_rng(seed)
+    start = DSN.initial(Encoding(schema), seed)
+    steps = int(np.clip(4 * math.sqrt(len(records)), 200, 4000))
+    rows = min(512, 2 * len(records))
+    return train(start, [Lesson.of(records, schema)], rng, steps=steps, penalty=10 / len(records), rows=rows)

@@ -1,0 +1,160 @@
+"""Records as numbers for a network, from the schema alone.
+
+There are two views. *Cells* are what a generator draws: one bin, category or answer for each column, or
+"missing". *Features* are what a classifier reads. A column's cells and features depend on that column only
+and have names, so tensors carry over to a schema that has gained a column or a category.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.streams.records import OTHER, Values
+from wardmesh.streams.schema import Category, Column, Number, Schema
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.intp]
+
+Key = tuple[str, str]
+"""The name of a cell or a feature: its column, and which of that column's it is."""
+
+MISSING = "missing"
+EVEN_BINS = 8
+
+
+def bin_edges(column: Number) -> Floats:
+    """The range's ends with the schema's bins between them, or else with even ones."""
+    low, high = column.range
+    if column.bins:
+        return np.array([low, *column.bins, high], np.float32)
+    shares = np.linspace(0, 1, EVEN_BINS + 1)
+    if 0 <= low < high / 50:
+        # Counts and concentrations crowd the bottom of a range that starts at or near zero.
+        shares = np.insert(shares, 1, [1 / 128, 1 / 32])
+    return (low + (high - low) * shares).astype(np.float32)
+
+
+def places(wanted: Sequence[Key], held: Sequence[Key]) -> Indices:
+    """Where each wanted name stands among those held, or -1."""
+    index = {key: place for place, key in enumerate(held)}
+    return np.array([index.get(key, -1) for key in wanted], np.intp)
+
+
+def carry(array: Floats, sources: Indices) -> Floats:
+    """The rows of `array` at `sources`, as `places` gives them, with zeros for new names."""
+    return np.concatenate([array, np.zeros_like(array[:1])])[sources]
+
+
+@dataclass(frozen=True)
+class _Feature:
+    name: str
+    test: Literal["step", "ramp", "equal", "missing"]
+    start: float = 0.0
+    length: float = 1.0
+    offset: float = 0.0
+
+
+def _features_of(column: Column) -> list[_Feature]:
+    """Numbers are cumulative ("thermometer") bins, counted outwards from the middle one.
+
+    So a missing number reads as an unremarkable one until the data say otherwise. Bins that nobody chose
+    are ramps rather than steps, which loses nothing of the value.
+    """
+    if isinstance(column, Category):
+        found = [_Feature(f"={value}", "equal", code) for code, value in enumerate(column.values)]
+        found.append(_Feature("other", "equal", OTHER))
+    elif not isinstance(column, Number):
+        found = [_Feature("yes", "equal", 1)]
+    elif column.bins:
+        middle = len(column.bins) // 2
+        found = [_Feature(str(n), "step", edge, offset=n < middle) for n, edge in enumerate(column.bins)]
+    else:
+        spans = list(pairwise(bin_edges(column).tolist()))
+        middle = len(spans) - EVEN_BINS // 2
+        found = [
+            _Feature(str(n), "ramp", low, max(high - low, 1e-30), offset=n < middle)
+            for n, (low, high) in enumerate(spans)
+        ]
+    return [*found, _Feature(MISSING, "missing")]
+
+
+def _cells_of(column: Column) -> list[str]:
+    if isinstance(column, Category):
+        return ["other", *(f"={value}" for value in column.values), MISSING]
+    if isinstance(column, Number):
+        return [*map(str, range(len(bin_edges(column)) - 1)), MISSING]
+    return ["no", "yes", MISSING]
+
+
+class Encoding:
+    """A schema's cells and features."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        columns = schema.columns
+        self._edges = {n: bin_edges(c) for n, c in enumerate(columns.values()) if isinstance(c, Number)}
+        self._shifts = np.array([-OTHER if isinstance(c, Category) else 0 for c in columns.values()])
+
+        cells = {name: _cells_of(column) for name, column in columns.items()}
+        self.cell_keys: list[Key] = [(name, cell) for name, its in cells.items() for cell in its]
+        self.sizes: Indices = np.array([len(its) for its in cells.values()], np.intp)
+        """How many cells each column has. The last is "missing"."""
+        self.starts: Indices = np.cumsum(self.sizes) - self.sizes
+
+        features = [(n, name, f) for n, (name, c) in enumerate(columns.items()) for f in _features_of(c)]
+        self.feature_keys: list[Key] = [(name, feature.name) for _, name, feature in features]
+        self.width = len(features)
+        self.feature_columns: Indices = np.array([n for n, _, _ in features], np.intp)
+        self._tests = {
+            test: np.flatnonzero([feature.test == test for _, _, feature in features])
+            for test in ("step", "ramp", "equal", "missing")
+        }
+        numbers = np.array([(f.start, f.length, f.offset) for _, _, f in features], np.float32)
+        self._start, self._length, self._offset = numbers.T[:, :, None]
+
+    def features(self, values: Values) -> Floats:
+        """A row of `width` numbers from -1 to 1 for each record."""
+        # Feature by feature, so that each comparison runs over contiguous memory.
+        columns = np.ascontiguousarray(values.T, np.float32)
+        result = np.empty((self.width, len(values)), np.float32)
+        for test, rows in self._tests.items():
+            cells, start = columns[self.feature_columns[rows]], self._start[rows]
+            if test == "missing":
+                result[rows] = np.isnan(cells)
+            elif test == "equal":
+                result[rows] = cells == start
+            elif test == "step":
+                below = self._offset[rows] > 0
+                result[rows] = ((cells >= start) & ~below).view(np.int8) - ((cells < start) & below)
+            elif len(rows):
+                ramps = ((cells - start) / self._length[rows]).clip(0, 1) - self._offset[rows]
+                result[rows] = np.where(np.isnan(ramps), 0, ramps)
+        return result.T
+
+    def cells(self, values: Values) -> Indices:
+        """For each record and column, the place of its cell in `cell_keys`."""
+        local = values + self._shifts
+        for place, edges in self._edges.items():
+            local[:, place] = np.searchsorted(edges[1:-1], values[:, place], side="right")
+        return np.where(np.isnan(values), self.sizes - 1, local).astype(np.intp) + self.starts
+
+    def one_hot(self, cells: Indices) -> Floats:
+        result = np.zeros((len(cells), len(self.cell_keys)), np.float32)
+        np.put_along_axis(result, cells, 1, axis=1)
+        return result
+
+    def values(self, cells: Indices, rng: np.random.Generator) -> Values:
+        """Records that fall in these cells. A number is drawn evenly from its bin."""
+        local = cells - self.starts
+        result = (local - self._shifts).astype(np.float32)
+        for place, edges in self._edges.items():
+            bins = np.minimum(local[:, place], len(edges) - 2)
+            low, high = edges[bins], edges[bins + 1]
+            drawn = low + (high - low) * rng.random(len(cells), np.float32)
+            result[:, place] = np.minimum(drawn, np.nextafter(high, low))
+        result[local == self.sizes - 1] = np.nan
+        return result
