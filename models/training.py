@@ -1,14 +1,10 @@
-"""What every strategy that trains a network needs: an optimiser, and a check of a peer's tensors."""
+"""What every strategy that trains a network in torch needs: an optimiser, and weights to and from it."""
 
 from collections.abc import Iterable, Mapping
 
-import numpy as np
 import torch
 
 from wardmesh.models.encoding import Floats
-from wardmesh.models.strategy import Rejected
-
-MAX_MAGNITUDE = 1e4
 
 
 class Adam:
@@ -53,18 +49,3 @@ def trainable(weights: Mapping[str, Floats]) -> dict[str, torch.Tensor]:
 
 def frozen(parameters: Mapping[str, torch.Tensor]) -> dict[str, Floats]:
     return {name: tensor.detach().numpy().copy() for name, tensor in parameters.items()}
-
-
-def checked(
-    tensors: object, shapes: Mapping[str, tuple[int, ...]], limit: float = MAX_MAGNITUDE
-) -> dict[str, Floats]:
-    """A peer's tensors as float32, if they have just these names and shapes and no value beyond `limit`."""
-    if not isinstance(tensors, Mapping) or tensors.keys() != shapes.keys():
-        raise Rejected(f"expected the tensors {', '.join(shapes)}")
-    for name, shape in shapes.items():
-        array = tensors[name]
-        if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiu" or array.shape != tuple(shape):
-            raise Rejected(f"tensor {name} is not an array of numbers of shape {tuple(shape)}")
-        if not (np.abs(array.astype(np.float64)) <= limit).all():
-            raise Rejected(f"tensor {name} has a value that is not finite or is beyond {limit:g}")
-    return {name: tensors[name].astype(np.float32) for name in shapes}

@@ -1,0 +1,25 @@
+"""The check of a peer's tensors. It needs no torch."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from wardmesh.models.encoding import Floats
+from wardmesh.models.strategy import Rejected
+
+MAX_MAGNITUDE = 1e4
+
+
+def checked(
+    tensors: object, shapes: Mapping[str, tuple[int, ...]], limit: float = MAX_MAGNITUDE
+) -> dict[str, Floats]:
+    """A peer's tensors as float32, if they have just these names and shapes and no value beyond `limit`."""
+    if not isinstance(tensors, Mapping) or tensors.keys() != shapes.keys():
+        raise Rejected(f"expected the tensors {', '.join(shapes)}")
+    for name, shape in shapes.items():
+        array = tensors[name]
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiu" or array.shape != tuple(shape):
+            raise Rejected(f"tensor {name} is not an array of numbers of shape {tuple(shape)}")
+        if not (np.abs(array.astype(np.float64)) <= limit).all():
+            raise Rejected(f"tensor {name} has a value that is not finite or is beyond {limit:g}")
+    return {name: tensors[name].astype(np.float32) for name in shapes}
