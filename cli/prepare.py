@@ -1,0 +1,51 @@
+"""`wardmesh prepare`: from a publisher's files to a table and its schemas."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+prepare = typer.Typer(help="Turn MIMIC-IV-ED or NHAMCS into a table with schemas.", no_args_is_help=True)
+app.add_typer(prepare, name="prepare")
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where to write. Nothing in it is overwritten.")]
+
+
+@prepare.command()
+def mimic(
+    roots: Annotated[
+        list[Path],
+        typer.Argument(metavar="ROOT...", help="The MIMIC-IV-ED and MIMIC-IV folders, in any order."),
+    ],
+    out: Out,
+    definitions: Annotated[
+        str, typer.Option(metavar="NAME", help="corrected, or xie2022 to compare with published results.")
+    ] = "corrected",
+    coding_delay: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long after a discharge its diagnoses can be seen.")
+    ] = "0d",
+) -> None:
+    """Build visits.parquet and a schema for each outcome from PhysioNet's files."""
+    from wardmesh.streams.documents import parse_duration
+    from wardmesh.streams.mimic import prepare_mimic
+
+    try:
+        delay = parse_duration(coding_delay)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--coding-delay") from None
+    print(prepare_mimic(roots, out, definitions, delay))
+
+
+@prepare.command()
+def cohort(
+    out: Out,
+    visits: Annotated[int, typer.Option(help="Emergency stays to draw.")] = 50_000,
+    hospitals: Annotated[int, typer.Option(help="Hospitals to spread them over.")] = 5,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same files.")] = 0,
+) -> None:
+    """Write the built-in synthetic cohort as raw MIMIC tables, for `prepare mimic` or `--mimic`."""
+    from wardmesh.streams.cohort import write_cohort
+
+    for path, rows in write_cohort(out, visits, hospitals, seed).items():
+        print(f"{rows:>11,}  synthetic rows in {path}")

@@ -1,0 +1,57 @@
+"""MIMIC-IV-ED, from PhysioNet's files to the table of Xie et al. (2022, Sci Data 9:658)."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from wardmesh.streams.destination import new_files
+from wardmesh.streams.mimic.account import Account
+from wardmesh.streams.mimic.definitions import Definitions
+from wardmesh.streams.mimic.layout import DEPARTURE_TABLES, LAYOUTS, TRIAGE_TABLES, MissingTable, locate
+from wardmesh.streams.mimic.schemas import OUTCOMES, Outcome
+from wardmesh.streams.mimic.tables import read_tables
+from wardmesh.streams.mimic.visits import Visits, build_visits
+from wardmesh.streams.schema import Schema
+
+TABLE_FILE = "visits.parquet"
+
+
+def mimic_task(
+    roots: Sequence[Path], outcome: str = "hospitalization", definitions: str = "corrected"
+) -> tuple[Schema, pd.DataFrame]:
+    """An outcome's schema, and the visits that have its label, in approximate real time."""
+    chosen = Outcome.named(outcome)
+    names = LAYOUTS if chosen.at_departure else TRIAGE_TABLES
+    return _load(roots, names, Definitions.named(definitions), Account()).task(chosen)
+
+
+def prepare_mimic(
+    roots: Sequence[Path], out: Path, definitions: str = "corrected", coding_delay: float = 0.0
+) -> Account:
+    """Write out/visits.parquet and out/<outcome>.toml."""
+    rules = Definitions.named(definitions, coding_delay)
+    account, names = Account(), list(LAYOUTS)
+    try:
+        for name in DEPARTURE_TABLES:
+            locate(roots, name)
+    except MissingTable:
+        names = list(TRIAGE_TABLES)
+        account.notes.append(f"No revisit outcome: it needs ed/{name}.csv[.gz], which no root holds.")
+    with new_files(out, [TABLE_FILE, *(f"{outcome.name}.toml" for outcome in OUTCOMES)]) as folder:
+        visits = _load(roots, names, rules, account)
+        visits.table.to_parquet(folder / TABLE_FILE, index=False)
+        for outcome, schema in visits.schemas.items():
+            (folder / f"{outcome.name}.toml").write_text(schema.to_toml(), encoding="utf-8")
+        account.notes.append(f"Wrote {', '.join(sorted(path.name for path in folder.iterdir()))} in {out}.")
+    account.notes.append(
+        "These patients are synthetic."
+        if schema.synthetic
+        else "PhysioNet treats tables and models derived from MIMIC as sensitive, like MIMIC itself."
+    )
+    return account
+
+
+def _load(roots: Sequence[Path], names: Iterable[str], definitions: Definitions, account: Account) -> Visits:
+    tables = read_tables({name: locate(roots, name) for name in names}, account)
+    return build_visits(tables, definitions, account)

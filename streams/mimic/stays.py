@@ -1,0 +1,95 @@
+"""Every ED stay, joined to its patient, its triage row and its admission."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from wardmesh.streams.mimic.tables import ID_LIMIT, Tables
+
+Columns = dict[str, NDArray[Any]]
+"""Some columns of the prepared table, with a row for each stay."""
+
+Rows = NDArray[np.intp]
+Times = NDArray[np.datetime64]
+
+HOUR = np.timedelta64(3600, "s")
+DAY = 24 * HOUR
+NEVER = np.datetime64("NaT", "s")
+
+
+class Stays:
+    """In order of patient, then arrival. Nothing is filtered: a stay that is left out is still history."""
+
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        stays = tables["edstays"]
+        self.rows = stays.iloc[np.lexsort((stays["intime"], stays["subject_id"]))].reset_index(drop=True)
+        self.arrival: Times = self.rows["intime"].to_numpy()
+        self.departure: Times = self.rows["outtime"].to_numpy()
+        self.admitted = self.rows["hadm_id"].notna().to_numpy()
+
+        self._patients = pd.Index(self.rows["subject_id"].unique().astype(np.int64))
+        self._stays = pd.Index(_ids(self.rows, "stay_id"))
+        self.patient = self.patient_of(self.rows)
+        own = self._pairs(self.rows[self.admitted], "hadm_id")
+        known = self._pairs(tables["admissions"], "hadm_id")
+        self._admissions = pd.Index(pd.unique(np.concatenate([own, known[known >= 0]])))
+        self.admission_count = len(self._admissions)
+        self.admission = np.full(len(self), -1)
+        self.admission[self.admitted] = self._admissions.get_indexer(pd.Index(own))
+
+        self.patient_row = self._join("patients", self.patient_of(tables["patients"]), self.patient)
+        self.admission_row = self._join("admissions", self.admission_of(tables["admissions"]), self.admission)
+        triage = tables["triage"]
+        stay = self.stay_of(triage)
+        stay[self.patient[stay] != self.patient_of(triage)] = -1
+        self.triage_row = self._join("triage", stay, np.arange(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def patient_of(self, table: pd.DataFrame) -> Rows:
+        """Each row's patient, numbered from 0, or -1 for one who has no ED stay. So for the next two."""
+        return self._patients.get_indexer(pd.Index(_ids(table, "subject_id")))
+
+    def stay_of(self, table: pd.DataFrame) -> Rows:
+        return self._stays.get_indexer(pd.Index(_ids(table, "stay_id")))
+
+    def admission_of(self, table: pd.DataFrame) -> Rows:
+        return self._admissions.get_indexer(pd.Index(self._pairs(table, "hadm_id")))
+
+    def _pairs(self, table: pd.DataFrame, column: str) -> NDArray[np.int64]:
+        return self.patient_of(table) * ID_LIMIT + _ids(table, column)
+
+    def _join(self, name: str, theirs: Rows, ours: Rows) -> pd.DataFrame:
+        """The table's row for each stay, blank where there is none."""
+        places = np.full(max(len(self), self.admission_count) + 1, -1)
+        places[theirs] = np.arange(len(theirs))
+        places[-1] = -1
+        return self.tables[name].reindex(places[ours]).reset_index(drop=True)
+
+
+class Timeline:
+    """Events in order of owner, then time, so that an owner's events in any period are one run of them."""
+
+    def __init__(self, owners: Rows, times: Times) -> None:
+        usable = np.flatnonzero((owners >= 0) & ~np.isnat(times))
+        keys = _keys(owners[usable], times[usable])
+        order = np.argsort(keys, kind="stable")
+        self.events = usable[order]
+        self._keys = keys[order]
+
+    def before(self, owners: Rows, times: Times) -> Rows:
+        """Where each owner's events at or after each time begin, as a place in `events`."""
+        return np.searchsorted(self._keys, _keys(owners, times))
+
+
+def _keys(owners: Rows, times: Times) -> NDArray[np.int64]:
+    # 2^39 seconds are 17,000 years, so no owner's times reach the next owner's.
+    return owners * ID_LIMIT + times.astype("datetime64[s]").astype(np.int64)
+
+
+def _ids(table: pd.DataFrame, column: str) -> NDArray[np.int64]:
+    return table[column].to_numpy().astype(np.int64)
