@@ -1,0 +1,46 @@
+"""One ciphertext for many readers: AES-GCM under a key that is wrapped for each by X25519."""
+
+from collections.abc import Mapping
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from wardmesh.protocol.errors import Dropped, Malformed, Reason
+from wardmesh.protocol.identity import Identity
+
+_NONCE = bytes(12)
+"""Every key here encrypts exactly once."""
+
+
+def encrypt(
+    payload: bytes, binding: bytes, readers: Mapping[bytes, bytes]
+) -> tuple[bytes, bytes, dict[bytes, bytes]]:
+    """The ciphertext, the ephemeral public key, and a lock for each reader's key id and public key."""
+    key, private = AESGCM.generate_key(256), X25519PrivateKey.generate()
+    ephemeral = private.public_key().public_bytes_raw()
+    locks = {
+        reader: _wrapper(private, public, ephemeral + reader).encrypt(_NONCE, key, None)
+        for reader, public in readers.items()
+    }
+    return AESGCM(key).encrypt(_NONCE, payload, binding), ephemeral, locks
+
+
+def decrypt(
+    body: memoryview, binding: bytes, ephemeral: bytes, locks: Mapping[bytes, bytes], identity: Identity
+) -> bytes:
+    secret = next((secret for secret in identity.secrets if secret.id in locks), None)
+    if secret is None:
+        raise Dropped(Reason.NOT_FOR_US, "it is encrypted, and not to us: the sender lacks our card")
+    try:
+        wrapper = _wrapper(secret.decryption, ephemeral, ephemeral + secret.id)
+        return AESGCM(wrapper.decrypt(_NONCE, locks[secret.id], None)).decrypt(_NONCE, body, binding)
+    except (InvalidTag, ValueError):
+        raise Malformed("it does not decrypt") from None
+
+
+def _wrapper(private: X25519PrivateKey, public: bytes, context: bytes) -> AESGCM:
+    shared = private.exchange(X25519PublicKey.from_public_bytes(public))
+    return AESGCM(HKDF(SHA256(), 32, None, b"wardmesh lock" + context).derive(shared))

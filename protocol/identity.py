@@ -1,0 +1,174 @@
+"""A member's private keys, kept in one file, and their rotation."""
+
+import os
+import tempfile
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import tomlkit
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from wardmesh.protocol.errors import SetupError
+from wardmesh.protocol.names import check_name
+from wardmesh.protocol.pinning import make_certificate
+from wardmesh.protocol.roster import Card, key_id, key_statement
+
+KEY_FILE = "node.key"
+VALID_DAYS = 5 * 365
+
+
+@dataclass(frozen=True)
+class Secret:
+    """One key, with its certificate."""
+
+    signing: Ed25519PrivateKey
+    certificate: x509.Certificate
+
+    @classmethod
+    def generate(cls, name: str, days: float) -> "Secret":
+        signing = Ed25519PrivateKey.generate()
+        return cls(signing, make_certificate(signing, name, days))
+
+    @classmethod
+    def parse(cls, pem: str) -> "Secret":
+        signing = serialization.load_pem_private_key(pem.encode(), None)
+        certificate = x509.load_pem_x509_certificate(pem.encode())
+        if not isinstance(signing, Ed25519PrivateKey) or signing.public_key() != certificate.public_key():
+            raise ValueError("the key is not the certificate's")
+        return cls(signing, certificate)
+
+    @property
+    def pem(self) -> str:
+        private = self.signing.private_bytes(
+            Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        return (private + self.certificate.public_bytes(Encoding.PEM)).decode()
+
+    @cached_property
+    def der(self) -> bytes:
+        return self.certificate.public_bytes(Encoding.DER)
+
+    @cached_property
+    def id(self) -> bytes:
+        return key_id(self.der)
+
+    @cached_property
+    def decryption(self) -> X25519PrivateKey:
+        seed = HKDF(SHA256(), 32, None, b"wardmesh x25519").derive(self.signing.private_bytes_raw())
+        return X25519PrivateKey.from_private_bytes(seed)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who this node is."""
+
+    name: str
+    path: Path
+    active: Secret
+    """Signs messages and opens connections."""
+    upcoming: Secret | None = None
+    """During a rotation: on the card, and not yet in use."""
+    retired: tuple[Secret, ...] = ()
+    """Kept only to open the messages that were encrypted before a rotation."""
+
+    @classmethod
+    def create(cls, folder: Path, name: str, *, days: float = VALID_DAYS) -> "Identity":
+        path = folder / KEY_FILE
+        if path.exists():
+            raise SetupError(f"{path}: a key is already there, and is never replaced; choose another folder")
+        try:
+            check_name(name)
+        except ValueError as error:
+            raise SetupError(str(error)) from None
+        return cls(name, path, Secret.generate(name, days))._save()
+
+    @classmethod
+    def load(cls, folder: Path) -> "Identity":
+        path = folder / KEY_FILE
+        try:
+            if path.stat().st_mode & 0o077:
+                raise SetupError(f"{path}: other users have access to this key; run chmod 600 on it")
+            content = tomllib.loads(path.read_text())
+            upcoming = Secret.parse(content["upcoming"]) if "upcoming" in content else None
+            retired = tuple(map(Secret.parse, content["retired"]))
+            return cls(content["name"], path, Secret.parse(content["active"]), upcoming, retired)
+        except OSError as error:
+            raise SetupError(f"{path}: {error.strerror}; is this a node's folder, and yours?") from None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise SetupError(f"{path}: the key file is damaged; restore it from a backup") from None
+
+    @property
+    def secrets(self) -> tuple[Secret, ...]:
+        return (*self._current, *self.retired)
+
+    @property
+    def _current(self) -> tuple[Secret, ...]:
+        return (self.active, self.upcoming) if self.upcoming else (self.active,)
+
+    def card(self, listen: str | None = None, hosts: Sequence[str] = ()) -> Card:
+        """What to hand to the others: where they dial us, or else which members host us."""
+        public = [(key.der, key.decryption.public_key().public_bytes_raw().hex()) for key in self._current]
+        statement = key_statement(self.name, public)
+        keys = [
+            {
+                "certificate": key.certificate.public_bytes(Encoding.PEM).decode(),
+                "encryption_key": encryption_key,
+                "signature": key.signing.sign(statement).hex(),
+            }
+            for key, (_, encryption_key) in zip(self._current, public, strict=True)
+        ]
+        content = {"name": self.name, "listen": listen, "hosts": hosts, "keys": keys}
+        return Card.parse(content, f"the card of {self.name}")
+
+    def begin_rotation(self, *, days: float = VALID_DAYS) -> "Identity":
+        """Put a new key on the card. The old one stays in use, so no peer is cut off."""
+        return self if self.upcoming else replace(self, upcoming=Secret.generate(self.name, days))._save()
+
+    def finish_rotation(self) -> "Identity":
+        """Use the new key, and take the old one off the card. A peer that has not pinned it is cut off."""
+        if not self.upcoming:
+            raise SetupError(f"{self.path}: no rotation has begun; begin one first")
+        return replace(
+            self, active=self.upcoming, upcoming=None, retired=(self.active, *self.retired)
+        )._save()
+
+    def _save(self) -> "Identity":
+        # OpenSSL reads this file too, and sees only PEM that starts a line: that of the active key.
+        content = {
+            "name": self.name,
+            "active": tomlkit.string("\n" + self.active.pem, multiline=True),
+            "retired": [key.pem for key in self.retired],
+            **({"upcoming": self.upcoming.pem} if self.upcoming else {}),
+        }
+        write_private(self.path, "# Secret: never send this file to anyone.\n" + tomlkit.dumps(content))
+        return self
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file with one of mode 0600. After a crash it is whole, old or new."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".new-") as scratch:
+            draft = Path(scratch, path.name)
+            draft.touch(0o600)
+            with draft.open("w") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise SetupError(f"{path}: {error.strerror}; check the folder's owner and free space") from None

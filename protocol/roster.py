@@ -1,0 +1,215 @@
+"""Whom this hospital trusts: one card for each member, with its pinned keys."""
+
+import hashlib
+import tomllib
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Self
+
+import tomlkit
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from wardmesh.protocol.errors import SetupError
+from wardmesh.protocol.names import Address, check_name
+from wardmesh.protocol.pinning import check_certificate, check_encryption_key
+
+MAX_MEMBERS = 256
+_MAX_CARD_BYTES = 64 << 10
+
+Name = Annotated[str, AfterValidator(check_name)]
+
+
+class Key(BaseModel):
+    """The public half of a member's key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    certificate: str = Field(max_length=4096)
+    encryption_key: str = Field(pattern="^[0-9a-f]{64}$")
+    signature: str = Field(pattern="^[0-9a-f]{128}$")
+    """Over the name and all the keys of the card, so that in a rotation each key endorses the other."""
+
+    @cached_property
+    def parsed(self) -> x509.Certificate:
+        return x509.load_pem_x509_certificate(self.certificate.encode())
+
+    @cached_property
+    def der(self) -> bytes:
+        return self.parsed.public_bytes(Encoding.DER)
+
+    @cached_property
+    def pem(self) -> str:
+        """The one certificate that was checked, without whatever else the card's text may hold."""
+        return self.parsed.public_bytes(Encoding.PEM).decode()
+
+    @cached_property
+    def id(self) -> bytes:
+        return key_id(self.der)
+
+    def signed(self, signature: bytes, content: bytes) -> bool:
+        public = self.parsed.public_key()
+        assert isinstance(public, Ed25519PublicKey)
+        try:
+            public.verify(signature, content)
+        except InvalidSignature:
+            return False
+        return True
+
+
+class Card(BaseModel):
+    """What a member hands to the others. Its addresses are not signed: a hospital may route as it must."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: Name
+    listen: Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))] | None = None
+    """The address at which the others dial its broker."""
+    hosts: tuple[Name, ...] = Field((), max_length=8)
+    """For a member that accepts no connection: the members on whose brokers it publishes."""
+    keys: tuple[Key, ...] = Field(min_length=1, max_length=2)
+    """Two during a rotation, the older first."""
+
+    @model_validator(mode="after")
+    def _check_route(self) -> Self:
+        if bool(self.listen) == bool(self.hosts):
+            raise ValueError("give either listen (HOST:PORT) or hosts (two or more members), and not both")
+        if self.hosts and (len(set(self.hosts)) < max(2, len(self.hosts)) or self.name in self.hosts):
+            raise ValueError("hosts must name two or more other members, once each, so that one may fail")
+        return self
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        for key in self.keys:
+            try:
+                check_certificate(key.parsed, self.name)
+                check_encryption_key(bytes.fromhex(key.encryption_key))
+            except (
+                ValueError,
+                TypeError,
+                KeyError,
+                UnsupportedAlgorithm,
+                x509.InvalidVersion,
+                x509.DuplicateExtension,
+                x509.UnsupportedGeneralNameType,
+            ) as error:
+                raise ValueError(f"a key is unusable ({error}); ask {self.name} for its card again") from None
+        content = key_statement(self.name, [(key.der, key.encryption_key) for key in self.keys])
+        if not all(key.signed(bytes.fromhex(key.signature), content) for key in self.keys):
+            raise ValueError(f"the keys were altered after signing; ask {self.name} for its card again")
+        return self
+
+    @property
+    def brokers(self) -> tuple[str, ...]:
+        """The members whose brokers carry this member's messages."""
+        return self.hosts or (self.name,)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the newest key, which vouches for the rest. People compare it by telephone."""
+        return _spell(self.keys[-1].der)
+
+    @property
+    def expires(self) -> datetime:
+        """When the certificate in use runs out."""
+        return self.keys[0].parsed.not_valid_after_utc
+
+    def follows(self, earlier: "Card") -> bool:
+        """Whether the newest key of `earlier` has signed this card."""
+        return self.name == earlier.name and earlier.keys[-1].der in {key.der for key in self.keys}
+
+    def to_toml(self) -> str:
+        return tomlkit.dumps(self.model_dump(mode="json", exclude_defaults=True))
+
+    @classmethod
+    def parse(cls, content: object, source: object) -> "Card":
+        """Check plain data that came from `source`."""
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            place = "".join(f"{step}: " for step in first["loc"])
+            raise SetupError(f"{source}: {place}{first['msg'].removeprefix('Value error, ')}") from None
+
+    @classmethod
+    def load(cls, path: Path) -> "Card":
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                content = tomllib.loads(file.read(_MAX_CARD_BYTES))
+        except OSError as error:
+            raise SetupError(f"{path}: {error.strerror}; check the path") from None
+        except (ValueError, RecursionError) as error:
+            raise SetupError(f"{path}: not a card ({error}); give the member's card.toml") from None
+        return cls.parse(content, path)
+
+
+class Roster:
+    """The members, this one included, in order of name."""
+
+    def __init__(self, cards: Iterable[Card]) -> None:
+        self.cards = tuple(sorted(cards, key=lambda card: card.name))
+        self.names = tuple(card.name for card in self.cards)
+        self._by_name = dict(zip(self.names, self.cards, strict=True))
+        self._owners = {key.der: card.name for card in self.cards for key in card.keys}
+        if len(self.cards) > MAX_MEMBERS:
+            raise SetupError(f"a roster holds at most {MAX_MEMBERS} members; remove some")
+        folded = [name.casefold() for name in self.names]
+        if twice := next((name for name in folded if folded.count(name) > 1), None):
+            raise SetupError(f"two cards in the roster are named {twice!r}; remove or rename one")
+
+    def __getitem__(self, name: str) -> Card:
+        return self._by_name[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    def __iter__(self) -> Iterator[Card]:
+        return iter(self.cards)
+
+    def __len__(self) -> int:
+        return len(self.cards)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Roster) and self.cards == other.cards
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal at two hospitals exactly when they trust the same members with the same newest keys."""
+        return _spell(" ".join(card.fingerprint for card in self.cards).encode())
+
+    @property
+    def bundle(self) -> str:
+        """Every pinned certificate, as PEM."""
+        return "".join(key.pem for card in self.cards for key in card.keys)
+
+    def owner(self, certificate: bytes | None) -> str | None:
+        """The member that has exactly this certificate."""
+        return self._owners.get(certificate or b"")
+
+    def carried_by(self, host: str) -> tuple[str, ...]:
+        """The members that publish on the broker of `host`."""
+        return tuple(card.name for card in self.cards if host in card.brokers)
+
+    def brokers_of(self, name: str) -> tuple[str, ...]:
+        """Those of a member's brokers that we can dial: a host may be unknown to us, or revoked."""
+        return tuple(host for host in self[name].brokers if host in self and self[host].listen)
+
+
+def key_id(certificate: bytes) -> bytes:
+    """Says which of a member's keys is meant. It proves nothing."""
+    return hashlib.sha256(certificate).digest()[:8]
+
+
+def key_statement(name: str, keys: Iterable[tuple[bytes, str]]) -> bytes:
+    """What each key of a card signs, given every certificate and encryption key."""
+    lines = [f"{certificate.hex()} {encryption_key}" for certificate, encryption_key in keys]
+    return "\n".join(["wardmesh card 1", name, *lines]).encode()
+
+
+def _spell(content: bytes) -> str:
+    return hashlib.sha256(content).digest()[:20].hex("-", 2)
