@@ -1,0 +1,132 @@
+"""Programs under measurement: the CPU time and memory of each, with all that it starts."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from wardmesh.streams.errors import InputError
+
+PATIENCE_S = 1800
+_POLL_S = 0.02
+_MEMORY_EVERY = 25
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The CPU seconds that all programs had used when `rounds` were complete."""
+
+    rounds: int
+    cpu_s: float
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a run cost, from its first command on."""
+
+    first: Reading
+    last: Reading
+    site_mib: float
+    """The peak resident memory of the largest site."""
+
+    @property
+    def round_s(self) -> float:
+        """The CPU seconds of one more round, once everything runs."""
+        return (self.last.cpu_s - self.first.cpu_s) / (self.last.rounds - self.first.rounds)
+
+
+@dataclass
+class Processes:
+    """Each program logs to `folder`/NAME.log. None should fail while it is measured."""
+
+    folder: Path
+    variables: Mapping[str, str]
+    _started: dict[str, subprocess.Popen[bytes]] = field(default_factory=dict)
+    _sites: list[int] = field(default_factory=list)
+    _peak: int = 0
+    _ended_before_s: float = field(default_factory=lambda: _ended_children_s())
+
+    def start(self, name: str, command: Sequence[object], *, site: bool = False) -> None:
+        with (self.folder / f"{name}.log").open("wb") as log:
+            self._started[name] = subprocess.Popen(
+                list(map(str, command)),
+                cwd=self.folder,
+                env=self.variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        if site:
+            self._sites.append(self._started[name].pid)
+
+    def wait(self, reached: Callable[[], object]) -> None:
+        deadline, polls = time.monotonic() + PATIENCE_S, 0
+        while not reached():
+            for name, process in self._started.items():
+                if process.poll():
+                    raise InputError(f"{self.folder / name}.log: this program failed; that file says why")
+            if time.monotonic() > deadline:
+                raise InputError(f"{self.folder}: no progress in {PATIENCE_S} s; see the logs there")
+            polls += 1
+            if polls % _MEMORY_EVERY == 0:
+                self._weigh()
+            time.sleep(_POLL_S)
+
+    def measure(self, completed: Callable[[], int], rounds: int) -> Cost:
+        """Follow a run whose progress `completed` tells, and which stays up after its last round."""
+        readings = []
+        for goal in (1, rounds):
+            self.wait(lambda goal=goal: completed() >= goal)  # type: ignore[misc]
+            readings.append(Reading(completed(), self._cpu_s()))
+        self._weigh()
+        return Cost(readings[0], readings[1], self._peak / 2**20)
+
+    def stop(self) -> None:
+        for process in self._running():
+            with suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL)
+        for started in self._started.values():
+            started.wait()
+
+    def _running(self) -> list[psutil.Process]:
+        roots = [started.pid for started in self._started.values() if started.returncode is None]
+        return [process for root in roots for process in _tree(root)]
+
+    def _cpu_s(self) -> float:
+        total = _ended_children_s() - self._ended_before_s
+        for process in self._running():
+            with suppress(psutil.Error):
+                # Its own user and system time, and those of the children that it has waited for.
+                total += sum(process.cpu_times()[:4])
+        return total
+
+    def _weigh(self) -> None:
+        for root in self._sites:
+            with suppress(psutil.Error):
+                self._peak = max(self._peak, sum(process.memory_info().rss for process in _tree(root)))
+
+
+@contextmanager
+def processes(folder: Path, variables: Mapping[str, str]) -> Iterator[Processes]:
+    running = Processes(folder, variables)
+    try:
+        yield running
+    finally:
+        running.stop()
+
+
+def _tree(pid: int) -> list[psutil.Process]:
+    root = psutil.Process(pid)
+    return [root, *root.children(recursive=True)]
+
+
+def _ended_children_s() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
