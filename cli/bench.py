@@ -1,0 +1,69 @@
+"""`wardmesh bench`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from wardmesh.cli.options import Out, with_run_options
+
+if TYPE_CHECKING:
+    from wardmesh.experiments.options import RunOptions
+
+app = typer.Typer()
+
+
+@app.command()
+@with_run_options
+def bench(
+    name: Annotated[str, Argument(metavar="NAME")],
+    options: "RunOptions",
+    out: Out = None,
+    seeds: Annotated[int, Option(min=1, max=1000, help="How many, counting up from --seed.")] = 3,
+    baseline_seeds: Annotated[
+        int | None, Option(min=1, max=1000, help="How many for the other strategies.  [default: --seeds]")
+    ] = None,
+    drift_by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="retention: also stream in its order.  [default: year, age]"),
+    ] = None,
+    differ_by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="diffusion: also divide hospitals by it.  [default: region, age]"),
+    ] = None,
+    daemons: Annotated[
+        bool, Option("--daemons", help="retention and diffusion: also run real daemons.")
+    ] = False,
+    jobs: Annotated[int | None, Option(min=1, help="Local processes.  [default: one a core]")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, which sees the same files.")
+    ] = None,
+    cache: Annotated[
+        Path | None, Option(metavar="DIR", help="Finished jobs, to share among runs.  [default: OUT/jobs]")
+    ] = None,
+) -> None:
+    """Run a benchmark. The same command goes on where it was interrupted.
+
+    NAME is centralized, streaming, federated, full, scalability, synthetic-ratio, retention, diffusion,
+    compare or privacy; all for those ten; or one of the others that the manual describes.
+    """
+    from wardmesh.experiments.folder import RUNS
+    from wardmesh.experiments.jobs import Runner
+    from wardmesh.experiments.rendering import as_text
+    from wardmesh.experiments.suite import request, run_suite
+    from wardmesh.experiments.workbench import Bench
+
+    asked = Bench(
+        options.absolute() if scheduler else options,
+        Runner(RUNS, jobs, scheduler),
+        seeds=seeds,
+        baseline_seeds=baseline_seeds or seeds,
+        daemons=daemons,
+        drift_by=tuple(drift_by or ()),
+        differ_by=tuple(differ_by or ()),
+    )
+    out = out or RUNS / f"{name}-{request(name, asked)[:8]}"
+    page = run_suite(name, replace(asked, runner=replace(asked.runner, folder=cache or out / "jobs")), out)
+    print(f"{as_text(page)}\n\nReport: {out / 'report.html'}")

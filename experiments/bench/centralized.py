@@ -1,0 +1,31 @@
+"""Mennour's experiment 1: one DSN on all the records."""
+
+from dataclasses import replace
+
+from wardmesh.experiments.bench._figures import finals, paper_table, scores_table, sweep
+from wardmesh.experiments.page import Section
+from wardmesh.experiments.references import references
+from wardmesh.experiments.study import study
+from wardmesh.experiments.workbench import Bench
+
+
+def run(bench: Bench) -> Section:
+    at_once = {
+        name: replace(options, hospitals=1, split="even", batches=1, windows=None)
+        for name, options in bench.contenders.items()
+    }
+    done, marks = bench.repeat(study, at_once), references(bench)
+    rows = {
+        "pooled DSN": [each.pooled for each in marks],
+        "pooled boosting": [each.boosting for each in marks],
+        **{name: finals(studies) for name, studies in done.items()},
+    }
+    return Section(
+        "Centralized",
+        [
+            "One institution holds every training record at once. The strategies get them as a single batch.",
+            scores_table("All records in one place", rows, marks),
+            sweep("All records in one place (the paper's figure 5)", "", {"pooled": rows}),
+            paper_table({"DSN": (0.84, 0.80)}),
+        ],
+    )

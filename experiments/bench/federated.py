@@ -1,0 +1,34 @@
+"""Mennour's experiment 3: collaboration with no streaming."""
+
+from dataclasses import replace
+
+from wardmesh.experiments.bench import _figures as figures
+from wardmesh.experiments.page import Section
+from wardmesh.experiments.references import references
+from wardmesh.experiments.study import study
+from wardmesh.experiments.workbench import Bench
+
+PAPER = {
+    "30% of the records": (0.83, 0.79),
+    "20% of the records": (0.83, 0.78),
+    "15% of the records": (0.82, 0.78),
+}
+
+
+def run(bench: Bench) -> Section:
+    at_once = {name: replace(each, batches=1, windows=None) for name, each in bench.contenders.items()}
+    done = bench.repeat(study, at_once)
+    lines = {
+        name: {size: figures.group_finals(seeds, "mesh") for size, seeds in figures.by_size(studies).items()}
+        for name, studies in done.items()
+    }
+    rows = {f"{name}, {size}": seeds for name, line in lines.items() for size, seeds in line.items()}
+    return Section(
+        "Federated, with no streaming",
+        [
+            "Each hospital has all of its records from the start, and makes one release.",
+            figures.scores_table("After one exchange", rows, references(bench)),
+            figures.sweep("By a hospital's size (the paper's figure 9)", "", lines),
+            figures.paper_table(PAPER, "Hospital"),
+        ],
+    )

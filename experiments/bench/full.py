@@ -1,0 +1,42 @@
+"""Mennour's experiment 4: the whole system, with streams and collaboration."""
+
+from wardmesh.experiments.bench import _figures as figures
+from wardmesh.experiments.page import Section
+from wardmesh.experiments.references import references
+from wardmesh.experiments.study import study
+from wardmesh.experiments.workbench import Bench
+
+PAPER = {
+    "30% of the records, first batch": (0.42, 0.29),
+    "20% of the records, first batch": (0.41, 0.27),
+    "15% of the records, first batch": (0.38, 0.26),
+    "30% of the records, last batch": (0.81, 0.78),
+    "20% of the records, last batch": (0.82, 0.78),
+    "15% of the records, last batch": (0.81, 0.77),
+}
+
+
+def run(bench: Bench) -> Section:
+    sizes = {name: figures.by_size(each) for name, each in bench.repeat(study, bench.contenders).items()}
+    rows = {
+        f"{name}, {size}": figures.group_finals(seeds, "mesh")
+        for name, groups in sizes.items()
+        for size, seeds in groups.items()
+    }
+    charts = [
+        figures.sweep(
+            f"As the batches arrive, {name} (the paper's figures 10 and 11)",
+            "Batch",
+            {size: figures.group_curve(seeds, "mesh") for size, seeds in groups.items()},
+        )
+        for name, groups in sizes.items()
+    ]
+    return Section(
+        "The full system",
+        [
+            "Each hospital streams its own records, and learns from its peers' releases.",
+            figures.scores_table("After the last batch, in the mesh", rows, references(bench)),
+            *charts,
+            figures.paper_table(PAPER, "Hospital"),
+        ],
+    )

@@ -1,0 +1,49 @@
+"""Mennour's experiment 2: streams with no collaboration, at one hospital and at several apart."""
+
+from dataclasses import replace
+
+from wardmesh.experiments.bench import _figures as figures
+from wardmesh.experiments.page import Section
+from wardmesh.experiments.references import references
+from wardmesh.experiments.study import study
+from wardmesh.experiments.workbench import Bench
+
+PAPER = {
+    "one hospital": (0.83, 0.80),
+    "30% of the records": (0.72, 0.70),
+    "20% of the records": (0.66, 0.63),
+    "15% of the records": (0.58, 0.56),
+}
+
+
+def run(bench: Bench) -> Section:
+    single = {name: replace(each, hospitals=1, split="even") for name, each in bench.contenders.items()}
+    one, apart, marks = bench.repeat(study, single), bench.repeat(study, bench.contenders), references(bench)
+    sizes = {name: figures.by_size(studies) for name, studies in apart.items()}
+    rows = {f"{name}, one hospital": figures.finals(studies) for name, studies in one.items()}
+    for name, groups in sizes.items():
+        rows |= {f"{name}, {size}": figures.group_finals(seeds, "alone") for size, seeds in groups.items()}
+    rows["alone, all history"] = [each.history for each in marks]
+    whole = {
+        name: figures.group_curve([list(each.results.sites.values()) for each in studies], "mesh")
+        for name, studies in one.items()
+    }
+    charts = [
+        figures.sweep(
+            f"Hospitals apart, {name} (the paper's figures 7 and 8)",
+            "Batch",
+            {size: figures.group_curve(seeds, "alone") for size, seeds in groups.items()},
+        )
+        for name, groups in sizes.items()
+    ]
+    return Section(
+        "Streaming, with no collaboration",
+        [
+            "First one hospital streams every record. Then each hospital streams its own share, and is "
+            "scored on the model that it builds without its peers.",
+            figures.scores_table("After the last batch, with no peers", rows, marks),
+            figures.sweep("One hospital (the paper's figure 6)", "Batch", whole),
+            *charts,
+            figures.paper_table(PAPER, "Hospital"),
+        ],
+    )

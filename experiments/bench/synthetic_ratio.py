@@ -1,0 +1,35 @@
+"""Mennour's experiment 6: how much of the DSN's training should be synthetic."""
+
+from wardmesh.experiments.bench import _figures as figures
+from wardmesh.experiments.bench._scenarios import generative, with_settings
+from wardmesh.experiments.page import Section
+from wardmesh.experiments.references import references
+from wardmesh.experiments.study import study
+from wardmesh.experiments.workbench import Bench, label
+
+PERCENTS = (0, 15, 30, 45, 60, 75)
+
+
+def run(bench: Bench) -> Section:
+    contenders = {label(options): options for options in (generative(bench), bench.baseline("gan"))}
+    runs = {
+        (name, percent): with_settings(options, synthetic_share=percent / 100)
+        for name, options in contenders.items()
+        for percent in PERCENTS
+    }
+    done, usual = bench.repeat(study, runs), bench.repeat(study, contenders)
+    lines = {name: {float(p): figures.finals(done[name, p]) for p in PERCENTS} for name in contenders}
+    rows = {}
+    for name, line in lines.items():
+        rows |= {f"{name}, {percent:g}%": seeds for percent, seeds in line.items()}
+        rows[f"{name}, its default"] = figures.finals(usual[name])
+    return Section(
+        "The share of synthetic rows",
+        [
+            "At 0% the DSN sees only the newest batch: nothing of its own past, and nothing of its peers. "
+            "The paper finds the best scores between 45% and 60%, and a decline beyond.",
+            figures.scores_table("By the synthetic share", rows, references(bench), "Model, share"),
+            figures.sweep("By the synthetic share (the paper's figure 13)", "Synthetic rows, %", lines),
+            figures.paper_table({"0%": (0.55, 0.49)}, "Share"),
+        ],
+    )

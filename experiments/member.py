@@ -1,0 +1,92 @@
+"""One simulated hospital: what a daemon does around its strategy, without the disk or the network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.experiments.splits import patient_codes
+from wardmesh.models.classifier import Model
+from wardmesh.models.strategy import Context, Effects, Message, Rejected, Send, SetTimer, Strategy, Window
+from wardmesh.protocol.codec import Malformed, pack, unpack
+from wardmesh.streams.replay import Replay
+
+Build = Callable[[Context], Strategy]
+
+
+@dataclass
+class Trace:
+    """What one member did in a run, simulated or real."""
+
+    models: dict[int, Model] = field(default_factory=dict)
+    """The model served after a batch (from 0), for some batches. The latest is the final one."""
+    messages: int = 0
+    bytes_sent: int = 0
+    """Of its messages' bodies, with a broadcast counted once."""
+    rejected: int = 0
+    """Peers' messages that it refused."""
+
+    def model_after(self, batch: int | None = None) -> Model | None:
+        """The model that it served after `batch`, or at the end."""
+        served = [each for each in self.models if batch is None or each <= batch]
+        return self.models[max(served)] if served else None
+
+
+class Member:
+    def __init__(self, context: Context, replay: Replay, build: Build) -> None:
+        self.strategy = build(context)
+        self.trace = Trace()
+        self.alive = True
+        self.released = np.zeros(len(replay.records), np.bool_)
+        """Which of its records have taken part in a window."""
+        self._context, self._replay, self._build = context, replay, build
+        self._patients = patient_codes(replay.records)
+        self._spent = np.zeros(len(replay.records))
+        self._next_batch = 0
+        self._next_window = 1
+
+    def learn(self, batch: int) -> Effects:
+        """Learn what became known up to `batch`: several batches, after a time dead."""
+        effects: list[Send | SetTimer] = []
+        for each in range(self._next_batch, batch + 1):
+            if len(rows := self._replay.learned_in(each)):
+                effects += self.strategy.learn(self._replay.records[rows])
+        self._next_batch = batch + 1
+        return effects
+
+    def close_window(self, index: int) -> Effects:
+        """Close window `index`, together with any that passed while it was dead."""
+        rows = np.concatenate(
+            [self._replay.window_rows(each) for each in range(self._next_window, index + 1)]
+        )
+        rows = self._admitted(rows)
+        self._next_window = index + 1
+        self.released[rows] = True
+        return self.strategy.close_window(Window(index, [self._replay.records[rows]] if len(rows) else []))
+
+    def receive(self, sender: str, kind: str, payload: bytes) -> Effects:
+        try:
+            return self.strategy.receive(Message(sender, kind, unpack(payload)))
+        except (Malformed, Rejected):
+            self.trace.rejected += 1
+            return ()
+
+    def restart(self, members: tuple[str, ...]) -> Effects:
+        """Go on as a new process would, from nothing but the saved state."""
+        state = unpack(pack(self.strategy.state()), trusted=True)
+        self.strategy = self._build(replace(self._context, members=members))
+        self.strategy.restore(state, self._context.schema)
+        self.alive = True
+        return self.strategy.change_members(members)
+
+    def _admitted(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        budget, records = self._context.budget, self._replay.records
+        if budget is None:
+            return rows
+        for names in (records.ids, records.patients):
+            if names is not None:
+                rows = rows[names[rows] != ""]
+        rows = rows[budget.admit(self._patients[rows], self._spent[self._patients[rows]])]
+        self._spent[self._patients[rows]] += budget.rho_per_release
+        return rows

@@ -1,0 +1,71 @@
+"""A simulation from Python."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pandas import DataFrame
+
+from wardmesh.experiments.folder import claim, write_run
+from wardmesh.experiments.plan import Plan, RunOptions, make_plan
+from wardmesh.experiments.rendering import as_html
+from wardmesh.experiments.report import report, summary
+from wardmesh.experiments.results import MODELS, Results, curve_batches, evaluate
+from wardmesh.experiments.simulator import Simulator, Trace
+from wardmesh.streams.export import to_frame
+from wardmesh.streams.schema import Schema
+
+Data = str | Path | DataFrame
+
+
+@dataclass(frozen=True, repr=False)
+class Simulation:
+    plan: Plan
+    traces: Mapping[str, Trace]
+    results: Results
+    predictions: Mapping[str, DataFrame]
+    """For each hospital, a row for each row of `test`."""
+
+    @property
+    def scores(self) -> DataFrame:
+        """A row for each hospital and model."""
+        rows = {
+            (name, m): vars(getattr(site, m)) for name, site in self.results.sites.items() for m in MODELS
+        }
+        return DataFrame.from_dict(rows, orient="index").rename_axis(["hospital", "model"])
+
+    @property
+    def test(self) -> DataFrame:
+        return to_frame(self.plan.test, self.plan.schema)
+
+    def html(self) -> str:
+        return as_html(report(self.results))
+
+    def save(self, out: str | Path) -> None:
+        """Write the files that `wardmesh simulate --out` does."""
+        with claim(Path(out), self.plan) as folder:
+            write_run(self.plan, self.traces, folder)
+
+    def __repr__(self) -> str:
+        return "\n".join([summary(self.results), *self.results.notes])
+
+
+def simulate(
+    schema: str | Path | Schema | None = None,
+    data: Data | None = None,
+    *,
+    sites: Mapping[str, Data] | None = None,
+    test: Data | None = None,
+    **options: Any,
+) -> Simulation:
+    """Run a consortium in this process, and write nothing. `options` are the fields of `RunOptions`."""
+    named = {name: _path(rows) for name, rows in (sites or {}).items()}
+    plan = make_plan(RunOptions(_path(schema), named, _path(test), _path(data), **options))
+    traces = Simulator(plan, keep=curve_batches(plan.batches)).run()
+    predictions: dict[str, DataFrame] = {}
+    return Simulation(plan, traces, evaluate(plan, traces, predictions=predictions.__setitem__), predictions)
+
+
+def _path(value: Any) -> Any:
+    return Path(value) if isinstance(value, str) else value

@@ -1,0 +1,89 @@
+"""What a user asks of a run, checked before any data is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pandas import DataFrame
+
+from wardmesh.models.privacy.ledger import DEFAULT_EPSILON
+from wardmesh.models.registry import DEFAULT_STRATEGY
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.schema import Schema
+
+MAX_HOSPITALS = 500
+MAX_BATCHES = 10_000
+MAX_ROWS = 50_000_000
+
+Rows = Path | DataFrame
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The run options of the command line. With no data named, a run takes the built-in cohort."""
+
+    schema: Path | Schema | None = None
+    sites: Mapping[str, Rows] = field(default_factory=dict)
+    test: Rows | None = None
+    data: Rows | None = None
+    mimic: tuple[Path, ...] = ()
+    outcome: str | None = None
+    hospitals: int | None = None
+    split: str | None = None
+    order: tuple[str, ...] = ()
+    rows: int | None = None
+    strategy: str = DEFAULT_STRATEGY
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    batches: int = 20
+    windows: int | None = None
+    epsilon: float = DEFAULT_EPSILON
+    no_privacy: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self._check_sources()
+        for option, value, low, high in (
+            ("--hospitals", self.hospitals, 1, MAX_HOSPITALS),
+            ("--rows", self.rows, 10, MAX_ROWS),
+            ("--batches", self.batches, 1, MAX_BATCHES),
+            ("--windows", self.windows, 1, self.batches),
+            ("--epsilon", self.epsilon, 0.01, 1000),
+            ("--seed", self.seed, 0, 2**32 - 1),
+        ):
+            if value is not None and not low <= value <= high:
+                raise InputError(f"{option} {value}: give a number from {low} to {high}")
+        kind, _, column = (self.split or "paper").partition(":")
+        if kind not in (("by", "bands", "apart") if column else ("paper", "even")):
+            raise InputError(
+                f"--split {self.split}: write paper, even, by:COLUMN, bands:COLUMN or apart:COLUMN"
+            )
+
+    def _check_sources(self) -> None:
+        has_files = bool(self.sites) or self.data is not None
+        if bool(self.sites) + (self.data is not None) + bool(self.mimic) > 1:
+            raise InputError("give only one of --site, --data and --mimic")
+        if has_files and self.schema is None:
+            raise InputError("your own data needs --schema; `wardmesh schema draft FILE` writes a first one")
+        if self.schema is not None and not has_files:
+            raise InputError("--schema needs data: add --data FILE, or --site FILE for each hospital")
+        if self.sites and not self.split and self.hospitals not in (None, len(self.sites)):
+            raise InputError(
+                f"--hospitals {self.hospitals} with {len(self.sites)} --site files; leave it out"
+            )
+        if len(self.mimic) > 2:
+            raise InputError("--mimic takes one or two folders: MIMIC-IV-ED, and MIMIC-IV")
+
+    def absolute(self) -> Self:
+        """The same run for a process with another working folder."""
+
+        def anchored(value: Any) -> Any:
+            return value.absolute() if isinstance(value, Path) else value
+
+        sites = {name: anchored(rows) for name, rows in self.sites.items()}
+        files = {name: anchored(getattr(self, name)) for name in ("schema", "test", "data")}
+        return replace(self, sites=sites, **files)
+
+    @property
+    def split_column(self) -> str | None:
+        return (self.split or "").partition(":")[2] or None

@@ -1,0 +1,174 @@
+"""Everything about a run that is settled before any learning: who gets which record, and when."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.experiments.options import RunOptions
+from wardmesh.experiments.sources import Source, load_source, load_test
+from wardmesh.experiments.splits import assign, patient_codes, positions, stream_order
+from wardmesh.models.classifier import Classifier
+from wardmesh.models.dsn_training import fit_dsn
+from wardmesh.models.privacy.ledger import DEFAULT_RELEASES_PER_PATIENT, Budget
+from wardmesh.models.registry import strategy_named
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.records import UNLABELLED, Records
+from wardmesh.streams.replay import Replay
+from wardmesh.streams.schema import Schema
+
+__all__ = ["Plan", "RunOptions", "Site", "make_plan"]
+
+TEST_SHARE = 0.2
+MAX_DEFAULT_WINDOWS = 5
+RECORDS_PER_WINDOW = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """One hospital of a run."""
+
+    replay: Replay
+    absent: frozenset[str]
+    held_out: NDArray[np.intp]
+    """The places in the plan's test rows of its own patients. There are none with `--test`."""
+    held_out_batches: NDArray[np.int64]
+    """The batch in which each of those would have arrived."""
+
+    @property
+    def labelled(self) -> Records:
+        return self.replay.records[self.replay.records.labels != UNLABELLED]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    schema: Schema
+    sites: Mapping[str, Site]
+    test: Records
+    test_is_held_out: bool
+    """False where the user gave the test rows."""
+    strategy: str
+    settings: Mapping[str, Any]
+    budget: Budget | None
+    """None in a run without the guarantee."""
+    seed: int
+    batches: int
+    windows: int
+    notes: tuple[str, ...]
+    """What the user should know about their data: refused rows, absent columns and the like."""
+
+    @cached_property
+    def pooled(self) -> Records:
+        """Every hospital's labelled training records."""
+        return Records.concat([site.labelled for site in self.sites.values()])
+
+    @cached_property
+    def pooled_model(self) -> Classifier:
+        """The reference: one DSN trained on all of those. It is trained when first asked for."""
+        return fit_dsn(self.schema, self.pooled, self.seed)
+
+    def without(self, names: Collection[str]) -> Self:
+        """The same run, with the same test rows, less some hospitals."""
+        return replace(self, sites={name: site for name, site in self.sites.items() if name not in names})
+
+    def altered(self, name: str, change: Callable[[Records], Records]) -> Self:
+        """The same run with one hospital's records changed, row for row."""
+        site = self.sites[name]
+        changed = replace(site, replay=replace(site.replay, records=change(site.replay.records)))
+        return replace(self, sites={**self.sites, name: changed})
+
+
+def make_plan(options: RunOptions) -> Plan:
+    can_be_private = _require_consent(options)
+    source = load_source(options)
+    # Each choice has its own random stream, so that another split or order holds out the same patients.
+    sampling, holding, splitting, ordering = np.random.default_rng(options.seed).spawn(4)
+    patients = patient_codes(source.records)
+    names, homes = assign(source, options, patients, splitting)
+    notes = list(source.notes)
+    if blank := int((homes < 0).sum()):
+        notes.append(f"{blank:,} rows have no {options.split_column}, and are left out")
+    if options.rows:
+        homes = np.where(positions(patients, sampling) < options.rows / len(patients), homes, -1)
+    held = (homes >= 0) & (positions(patients, holding) < TEST_SHARE) & (options.test is None)
+    training = (homes >= 0) & ~held
+    if not (source.records.labels[training] != UNLABELLED).any():
+        raise InputError("no labelled record is left once the test rows are held out; give more, or --test")
+    test = source.records[held] if options.test is None else load_test(options.test, source)
+    notes += _overlap(source.records[training], test)
+    typical = int(np.median(np.bincount(homes[training], minlength=len(names))))
+    windows = options.windows or (
+        default_windows(len(names), options.batches, typical) if can_be_private else options.batches
+    )
+    order = stream_order(source, options.order, ordering)
+    sites = {
+        name: _site(source, name, order[homes[order] == home], held, options, windows)
+        for home, name in enumerate(names)
+    }
+    # Saving budget for a second release is of no use where no patient can be in one.
+    per_patient = DEFAULT_RELEASES_PER_PATIENT if source.schema.patient and windows > 1 else 1
+    return Plan(
+        schema=source.schema,
+        sites=sites,
+        test=test,
+        test_is_held_out=options.test is None,
+        strategy=options.strategy,
+        settings=options.settings,
+        budget=None if options.no_privacy else Budget(options.epsilon, releases_per_patient=per_patient),
+        seed=options.seed,
+        batches=options.batches,
+        windows=windows,
+        notes=tuple(notes),
+    )
+
+
+def default_windows(hospitals: int, batches: int, records: int) -> int:
+    """Each release carries the same noise however few records it has, so small hospitals make few."""
+    return max(
+        1, min(MAX_DEFAULT_WINDOWS, batches, round(11 / hospitals**0.5), records // RECORDS_PER_WINDOW)
+    )
+
+
+def _require_consent(options: RunOptions) -> bool:
+    strategy = strategy_named(options.strategy)
+    if not (strategy.private or options.no_privacy):
+        raise InputError(
+            f"strategy {options.strategy!r} has no privacy guarantee. {strategy.discloses} "
+            "Add --no-privacy to accept that."
+        )
+    return strategy.private
+
+
+def _site(
+    source: Source,
+    name: str,
+    rows: NDArray[np.intp],
+    held: NDArray[np.bool_],
+    options: RunOptions,
+    windows: int,
+) -> Site:
+    is_held = held[rows]
+    records = source.records[rows[~is_held]]
+    if options.order:
+        records = replace(records, times=None, label_times=None)
+    delay = source.schema.label_delay
+    replay = Replay.of(records, batches=options.batches, windows=windows, label_delay=delay)
+    next_arrival = np.cumsum(~is_held)[is_held]
+    return Site(
+        replay,
+        absent=frozenset() if options.split else source.absent.get(name, frozenset()),
+        held_out=np.searchsorted(np.flatnonzero(held), rows[is_held]),
+        held_out_batches=np.append(replay.arrives, options.batches - 1)[next_arrival],
+    )
+
+
+def _overlap(training: Records, test: Records) -> list[str]:
+    if training.patients is None or test.patients is None:
+        return []
+    both = set(training.patients) & set(test.patients) - {""}
+    return [f"{len(both):,} test patients are also among those learned, which flatters every score"] * bool(
+        both
+    )

@@ -1,0 +1,44 @@
+"""A page as one self-contained HTML file, or as text for a terminal."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from importlib.resources import files
+from textwrap import fill
+
+from jinja2 import Environment, StrictUndefined
+
+from wardmesh.experiments.page import Chart, Heatmap, Page, Table, spell
+
+TEXT_WIDTH = 100
+
+
+def as_html(page: Page) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters |= {"spell": spell, "image": _image}
+    template = files("wardmesh.experiments").joinpath("templates/report.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(page=page)
+
+
+def as_text(page: Page) -> str:
+    """The tables alone, under what was run and what nobody should overlook."""
+    heading = "\n".join([page.title, fill(", ".join(page.facts), TEXT_WIDTH), *page.cautions])
+    blocks = [block for section in page.sections for block in section.blocks]
+    return "\n\n".join([heading, *("\n".join(_lines(b)) for b in blocks if isinstance(b, Table))])
+
+
+def _lines(table: Table) -> Iterator[str]:
+    rows = [list(table.columns), *([spell(cell) for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    pads = [str.ljust if table.is_text(place) else str.rjust for place in range(len(widths))]
+    yield table.title
+    for row in rows:
+        yield "  ".join(pad(*each) for pad, *each in zip(pads, row, widths, strict=True)).rstrip()
+    if table.footnote:
+        yield fill(table.footnote, TEXT_WIDTH)
+
+
+def _image(chart: Chart | Heatmap) -> str:
+    from wardmesh.experiments.charts import draw
+
+    return "data:image/svg+xml;base64," + b64encode(draw(chart)).decode()

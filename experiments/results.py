@@ -1,0 +1,159 @@
+"""From what each hospital served during a run, to its scores beside the pooled model's."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from pandas import DataFrame
+from pydantic import BaseModel
+
+from wardmesh.experiments.evaluation import UNJUDGED, Exam, Judged, sample
+from wardmesh.experiments.member import Trace
+from wardmesh.experiments.plan import Plan
+from wardmesh.models.classifier import Classifier, Probabilities
+from wardmesh.models.metrics import mean_of
+from wardmesh.streams.records import UNLABELLED
+
+Which = Literal["alone", "mesh", "pooled"]
+MODELS: tuple[Which, ...] = ("alone", "mesh", "pooled")
+
+CURVE_POINTS = 20
+CURVE_SITES = 10
+CURVE_ROWS = 4000
+CURVE_REFERENCE_ROWS = 1500
+
+
+class Curve(BaseModel):
+    """Scores after some batches (from 1), on a sample of the test rows so that they cost little."""
+
+    batches: list[int]
+    alone: list[Judged]
+    mesh: list[Judged]
+    pooled: Judged
+
+
+class SiteResults(BaseModel):
+    records: int
+    absent: list[str]
+    messages: int
+    bytes_sent: int
+    rejected: int
+    alone: Judged
+    mesh: Judged
+    pooled: Judged
+    curve: Curve | None
+
+
+class Results(BaseModel):
+    """The content of results.json. A measure is None where the test rows cannot give it."""
+
+    strategy: str
+    seed: int
+    epsilon: float | None
+    """None where the run has no privacy guarantee."""
+    delta: float | None
+    settings: dict[str, object]
+    schema_name: str
+    label: str
+    classes: list[str]
+    synthetic: bool
+    batches: int
+    windows: int
+    test_rows: int
+    labelled_test_rows: int
+    notes: list[str]
+    sites: dict[str, SiteResults]
+
+    def mean(self, which: Which, measure: str = "auroc") -> float | None:
+        """Over the hospitals, each counting once."""
+        return mean_of(getattr(getattr(site, which), measure) for site in self.sites.values())
+
+
+def curve_batches(batches: int) -> list[int]:
+    """The batches (from 0) whose models the learning curves show."""
+    return sorted(set(np.linspace(0, batches - 1, CURVE_POINTS).round().astype(int).tolist()))
+
+
+def evaluate(
+    plan: Plan,
+    traces: Mapping[str, Trace],
+    *,
+    pooled: bool = True,
+    curves: bool = True,
+    predictions: Callable[[str, DataFrame], object] | None = None,
+) -> Results:
+    """Score every site. `predictions` is handed each one's table of probabilities for the test rows."""
+    exam = Exam.of(plan.schema, plan.test, plan.pooled)
+    labelled = plan.test[plan.test.labels != UNLABELLED]
+    quiz = Exam.of(plan.schema, sample(labelled, CURVE_ROWS), plan.pooled, CURVE_REFERENCE_ROWS)
+    reference = plan.pooled_model if pooled and len(labelled) else None
+
+    @cache
+    def pooled_scores(paper: Exam, absent: frozenset[str]) -> Judged:
+        return paper.judge(reference, absent) if reference else UNJUDGED
+
+    charted = list(plan.sites)[:: -(-len(plan.sites) // CURVE_SITES)] if curves and len(labelled) else []
+    sites = {}
+    for name, site in plan.sites.items():
+        trace, absent = traces[name], site.absent
+        model = trace.model_after()
+        mesh, mesh_scores = _sit(exam, model.mesh if model else None, absent)
+        alone, alone_scores = _sit(exam, model.alone if model else None, absent)
+        if predictions:
+            columns = [f"{prefix}p_{each}" for prefix in ("", "alone_") for each in plan.schema.classes]
+            predictions(name, DataFrame(np.hstack([mesh, alone]), columns=columns))
+        sites[name] = SiteResults(
+            records=len(site.labelled),
+            absent=sorted(absent),
+            messages=trace.messages,
+            bytes_sent=trace.bytes_sent,
+            rejected=trace.rejected,
+            alone=alone_scores,
+            mesh=mesh_scores,
+            pooled=pooled_scores(exam, absent),
+            curve=_curve(plan, quiz, trace, absent, pooled_scores(quiz, absent)) if name in charted else None,
+        )
+    return Results(
+        strategy=plan.strategy,
+        seed=plan.seed,
+        epsilon=plan.budget.epsilon if plan.budget else None,
+        delta=plan.budget.delta if plan.budget else None,
+        settings=dict(plan.settings),
+        schema_name=plan.schema.name,
+        label=plan.schema.label,
+        classes=list(plan.schema.classes),
+        synthetic=plan.schema.synthetic,
+        batches=plan.batches,
+        windows=plan.windows,
+        test_rows=len(plan.test),
+        labelled_test_rows=len(labelled),
+        notes=[*plan.notes, *_troubles(traces)],
+        sites=sites,
+    )
+
+
+def _sit(exam: Exam, classifier: Classifier | None, absent: frozenset[str]) -> tuple[Probabilities, Judged]:
+    if classifier is None or not len(exam.test):
+        return np.full((len(exam.test), len(exam.schema.classes)), np.nan, np.float32), UNJUDGED
+    predicted = exam.predict(classifier, absent)
+    return predicted, exam.judge(classifier, absent, predicted)
+
+
+def _curve(plan: Plan, quiz: Exam, trace: Trace, absent: frozenset[str], pooled: Judged) -> Curve:
+    served = {b + 1: model for b in curve_batches(plan.batches) if (model := trace.model_after(b))}
+    return Curve(
+        batches=list(served),
+        alone=[quiz.judge(model.alone, absent) for model in served.values()],
+        mesh=[quiz.judge(model.mesh, absent) for model in served.values()],
+        pooled=pooled,
+    )
+
+
+def _troubles(traces: Mapping[str, Trace]) -> list[str]:
+    refusing = [
+        f"{name} refused {t.rejected} of its peers' messages" for name, t in traces.items() if t.rejected
+    ]
+    return refusing + [
+        f"{name} has no model, so no predictions" for name, t in traces.items() if not t.models
+    ]

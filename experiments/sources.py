@@ -1,0 +1,159 @@
+"""A run's records, from wherever its options say: files, data frames, MIMIC or the built-in cohort."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from wardmesh.experiments.options import Rows, RunOptions
+from wardmesh.streams.cohort import synthetic_cohort
+from wardmesh.streams.documents import validate
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.files import absent_columns, read_file
+from wardmesh.streams.mimic import mimic_task
+from wardmesh.streams.records import UNLABELLED, Records
+from wardmesh.streams.schema import Schema, fold
+from wardmesh.streams.validation import Checked, Purpose, check_frame
+
+COHORT_VISITS = 50_000
+COHORT_HOSPITALS = 5
+DEFAULT_OUTCOME = "hospitalization"
+
+Texts = NDArray[np.object_]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """All of a run's records, before they are divided."""
+
+    schema: Schema
+    records: Records
+    extra: dict[str, Texts]
+    """The columns that `--split` and `--order` name."""
+    notes: list[str]
+    hospitals: Texts | None = None
+    """Each record's hospital, where the source itself says."""
+    absent: dict[str, frozenset[str]] = field(default_factory=dict)
+
+
+def load_source(options: RunOptions) -> Source:
+    options = prepared(options)
+    extra = tuple(dict.fromkeys(name for name in (options.split_column, *options.order) if name))
+    if options.schema is None:
+        return _cohort(options, extra)
+    schema = options.schema if isinstance(options.schema, Schema) else Schema.load(options.schema)
+    if options.outcome:
+        schema = validate(Schema, schema.model_dump() | {"label": options.outcome}, "--outcome")
+    if options.data is not None:
+        return _table("the data", options.data, schema, extra)
+    return _sites(options, schema, extra)
+
+
+def prepared(options: RunOptions) -> RunOptions:
+    """The same run, with its MIMIC download, if it names one, turned into a table."""
+    if not options.mimic:
+        return options
+    schema, visits = mimic_task(options.mimic, options.outcome or DEFAULT_OUTCOME)
+    return replace(options, mimic=(), outcome=None, schema=schema, data=visits)
+
+
+def load_test(rows: Rows, source: Source) -> Records:
+    """Every row of a test file, with or without labels. It may lack a column that some site lacks."""
+    absent = _absent(rows, source.schema) & frozenset().union(*source.absent.values())
+    records = _read(rows, source.schema, absent, "predict", ()).records
+    if not len(records):
+        raise InputError(f"{_label('the test data', rows)}: no rows; leave --test out to hold some out")
+    return records
+
+
+def _cohort(options: RunOptions, extra: tuple[str, ...]) -> Source:
+    # Under --split the patients are the same however many hospitals they are dealt to.
+    hospitals = options.hospitals if options.hospitals and not options.split else COHORT_HOSPITALS
+    visits = options.rows or COHORT_VISITS
+    schema, frame = synthetic_cohort(visits, hospitals, options.seed, options.outcome or DEFAULT_OUTCOME)
+    source = _table("the built-in cohort", frame, schema, (*extra, "hospital"))
+    return replace(source, hospitals=source.extra["hospital"])
+
+
+def _sites(options: RunOptions, schema: Schema, extra: tuple[str, ...]) -> Source:
+    absent = {name: _absent(rows, schema) for name, rows in options.sites.items()}
+    tables, notes = [], []
+    for name, rows in options.sites.items():
+        if len(absent[name]) == len(schema.columns):
+            raise InputError(f"{_label(name, rows)}: has none of the schema's columns; check its header")
+        tables.append(_table(name, rows, schema, extra, absent[name]))
+        notes += tables[-1].notes
+        if absent[name]:
+            notes.append(f"{name} has no column {', '.join(sorted(absent[name]))}: declared absent there")
+    return Source(
+        schema,
+        Records.concat([table.records for table in tables]),
+        {column: np.concatenate([table.extra[column] for table in tables]) for column in extra},
+        notes,
+        np.repeat(np.array(list(options.sites), np.object_), [len(table.records) for table in tables]),
+        absent,
+    )
+
+
+def _table(
+    name: str, rows: Rows, schema: Schema, extra: tuple[str, ...], absent: frozenset[str] = frozenset()
+) -> Source:
+    checked, label = _read(rows, schema, absent, "learn", extra), _label(name, rows)
+    records, first = _join_by_id(checked.records, checked.late_labels)
+    notes = list(_remarks(checked, repeats=int((~first).sum())))
+    if unlabelled := int((records.labels[first] == UNLABELLED).sum()):
+        notes.append(f"{unlabelled:,} rows have no label, and are not learned")
+    if not (records.labels != UNLABELLED).any():
+        raise InputError(
+            f"{label}: no row has a {schema.label!r} among the schema's classes "
+            f"({'; '.join(notes) or 'no rows'}); `wardmesh check` says what is wrong with a file"
+        )
+    columns = {column: cells[first] for column, cells in checked.extra.items()}
+    return Source(schema, records[first], columns, [f"{label}: {note}" for note in notes])
+
+
+def _join_by_id(records: Records, late: Records) -> tuple[Records, NDArray[np.bool_]]:
+    """Give each record the first label that its id has, and mark the first record of each id."""
+    if records.ids is None:
+        return records, np.ones(len(records), np.bool_)
+    ids, both = pd.Index(records.ids), Records.concat([records, late])
+    given = pd.Series(both.labels, index=both.ids)[both.labels != UNLABELLED]
+    joined = given[~given.index.duplicated()].reindex(ids, fill_value=UNLABELLED).to_numpy()
+    blank = records.ids == ""
+    return replace(records, labels=np.where(blank, records.labels, joined)), blank | ~ids.duplicated()
+
+
+def _remarks(checked: Checked, repeats: int) -> list[str]:
+    remarks = []
+    if checked.refused:
+        reason, _ = Counter(refusal.reason for refusal in checked.refused).most_common(1)[0]
+        row = next(refusal.row for refusal in checked.refused if refusal.reason == reason)
+        remarks.append(f"{len(checked.refused):,} rows refused, such as row {row} ({reason})")
+    if repeats:
+        remarks.append(f"{repeats:,} rows repeat an earlier id, and are learned once")
+    outside = [f"{name} {each.out_of_range:,}" for name, each in checked.quality.items() if each.out_of_range]
+    if outside:
+        remarks.append(f"values out of range, taken as missing: {', '.join(outside)}")
+    return remarks
+
+
+def _read(
+    rows: Rows, schema: Schema, absent: frozenset[str], purpose: Purpose, extra: tuple[str, ...]
+) -> Checked:
+    if isinstance(rows, Path):
+        return read_file(rows, schema, absent=absent, purpose=purpose, extra=extra)
+    return check_frame(rows, schema, absent=absent, purpose=purpose, extra=extra)
+
+
+def _absent(rows: Rows, schema: Schema) -> frozenset[str]:
+    if isinstance(rows, Path):
+        return absent_columns(rows, schema)
+    present = {fold(str(name)) for name in rows.columns}
+    return frozenset(name for name in schema.columns if fold(name) not in present)
+
+
+def _label(name: str, rows: Rows) -> str:
+    return rows.name if isinstance(rows, Path) else name
