@@ -6,6 +6,7 @@ shared would be a leak.
 
 import hashlib
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import tomlkit
-from pydantic import Field, field_serializer, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from wardmesh.streams.documents import Document, Duration, load_toml, spell_duration
 
@@ -27,7 +28,7 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 def fold(text: str) -> str:
     """The form in which names and values are compared: letter case and spacing do not count."""
-    return " ".join(text.split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
 
 
 def _require_distinct(names: Iterable[str], what: str) -> None:
@@ -92,6 +93,12 @@ class Schema(Document):
     missing: tuple[str, ...] = ()
     header: tuple[Name, ...] | None = None
     label_map: dict[str, str] = Field(default_factory=dict)
+    decimal: Literal[".", ","] | None = None
+    """Settles whether 1,234 is a little over one. This and the next two are each member's own business."""
+    dates: Literal["day-first", "month-first", "spreadsheet", "seconds"] | None = None
+    """Settles 01/02/2024, and whether a time such as 45323 counts days or seconds."""
+    encoding: str = "cp1252"
+    """Of text files that are not Unicode."""
     draft: bool = False
     """Read from patients by `schema draft`, and not yet reviewed as public by a person."""
     synthetic: bool = False
@@ -110,6 +117,15 @@ class Schema(Document):
             if mapped not in self.classes:
                 raise ValueError(f"label_map sends {raw!r} to {mapped!r}, which is not among the classes")
         return self
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding; name one such as cp1250 or cp949") from None
+        return name
 
     @field_serializer("label_delay")
     def _spell_delay(self, seconds: float) -> str:

@@ -1,0 +1,71 @@
+"""Records out: as a DataFrame, and as CSV that is safe to open in a spreadsheet."""
+
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wardmesh.streams.records import OTHER, Records
+from wardmesh.streams.rules import OTHER_NAME
+from wardmesh.streams.schema import Category, Column, Flag, Schema
+
+_ROWS_AT_ONCE = 1 << 15
+
+
+def to_frame(records: Records, schema: Schema) -> pd.DataFrame:
+    """The records under the schema's names, with categories and labels as text."""
+    keys = [(schema.id, records.ids), (schema.patient, records.patients), (schema.time, records.times)]
+    parts: dict[str, Any] = {name: cells for name, cells in keys if name and cells is not None}
+    for (name, column), values in zip(schema.columns.items(), records.values.T, strict=True):
+        parts[name] = _column(values, column)
+    parts[schema.label] = pd.Categorical.from_codes(records.labels, pd.Index(schema.classes))
+    if schema.label_time and records.label_times is not None:
+        parts[schema.label_time] = records.label_times
+    return pd.DataFrame(parts)
+
+
+def write_csv(frame: pd.DataFrame, stream: IO[bytes], header: bool = True) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which our reader drops."""
+    if header:
+        stream.write(",".join(_guarded(pa.array(map(str, frame.columns))).to_pylist()).encode() + b"\n")
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        texts = [_text(column) for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items()]
+        lines = pc.binary_join_element_wise(*texts, ",", null_handling="replace")
+        stream.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
+        stream.write(b"\n")
+
+
+def _column(values: Any, column: Column) -> Any:
+    if isinstance(column, Flag):
+        return pd.arrays.IntegerArray((values == 1).astype(np.int8), np.isnan(values))
+    if not isinstance(column, Category):
+        return values
+    names = list(dict.fromkeys([*column.values, OTHER_NAME]))
+    codes = np.where(values == OTHER, names.index(OTHER_NAME), np.nan_to_num(values, nan=-1))
+    return pd.Categorical.from_codes(codes.astype(np.int32), pd.Index(names))
+
+
+def _text(column: "pd.Series[Any]") -> Any:
+    array = pa.array(column.astype("str") if column.dtype == object else column, from_pandas=True)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        return _guarded(array.dictionary.cast(pa.string())).take(array.indices)
+    if pa.types.is_timestamp(array.type):
+        return pc.replace_substring_regex(array.cast(pa.string()), r"\.0+(Z|[-+]\d+)?$", r"\1")
+    is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+    return _guarded(array.cast(pa.string())) if is_text else array.cast(pa.string())
+
+
+def _guarded(texts: Any) -> Any:
+    formula = pc.match_substring_regex(texts, r"^(\s*[-=+@]|[\t\r])")
+    if pc.any(formula).as_py():
+        number = pc.match_substring_regex(texts, r"^[-+]?\d+(\.\d+)?$")
+        texts = pc.if_else(pc.and_not(formula, number), pc.binary_join_element_wise("'", texts, ""), texts)
+    special = pc.match_substring_regex(texts, r'[",;\t\r\n]')
+    if pc.any(special).as_py():
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+        texts = pc.if_else(special, quoted, texts)
+    return texts

@@ -1,0 +1,103 @@
+"""Files as hospitals save them, read in bounded memory."""
+
+import gzip
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from zipfile import BadZipFile
+
+import pyarrow as pa
+
+from wardmesh.streams.checked import Checked, Purpose
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.schema import Schema
+from wardmesh.streams.tables import Table, locate
+from wardmesh.streams.units import Held
+from wardmesh.streams.validation import check_table
+
+__all__ = ["Held", "absent_columns", "explained", "open_table", "read_chunks", "read_file"]
+
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected workbook",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"\xfd7zX": "packed with xz",
+    b"BZh9": "packed with bzip2",
+    b"%PDF": "a PDF",
+}
+
+
+def read_chunks(
+    path: Path | str,
+    schema: Schema,
+    *,
+    absent: frozenset[str] = frozenset(),
+    purpose: Purpose,
+    extra: Sequence[str] = (),
+) -> Iterator[Checked]:
+    """At least one chunk. A fault may show only at the end, so none is final until the last has come."""
+    with explained(Path(path)):
+        yield from check_table(open_table(Path(path), schema, purpose), schema, absent, purpose, extra)
+
+
+def read_file(
+    path: Path | str,
+    schema: Schema,
+    *,
+    absent: frozenset[str] = frozenset(),
+    purpose: Purpose,
+    extra: Sequence[str] = (),
+) -> Checked:
+    return Checked.concat(list(read_chunks(path, schema, absent=absent, purpose=purpose, extra=extra)))
+
+
+def absent_columns(path: Path | str, schema: Schema) -> frozenset[str]:
+    """Those of the schema's `columns` that the file lacks. One that lacks them all is a mistake."""
+    with explained(Path(path)):
+        table = open_table(Path(path), schema, "learn")
+    present = locate(schema.columns, table)
+    return frozenset(schema.columns.keys() - present) if present else frozenset()
+
+
+def open_table(path: Path, schema: Schema | None, purpose: Purpose) -> Table:
+    """The content decides the format, since names mislead. Each format's library is loaded only if needed."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: not a regular file; name a file on disk")
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic in _OTHER_FORMATS:
+        raise InputError(
+            f"{path}: it is {_OTHER_FORMATS[magic]}; save it as CSV, Parquet, JSON Lines or xlsx"
+        )
+    if magic == b"PAR1":
+        from wardmesh.streams.formats.parquet import parquet_table
+
+        return parquet_table(path)
+    if magic == b"PK\x03\x04":
+        from wardmesh.streams.formats.workbook import workbook_table
+
+        return workbook_table(path, schema)
+    from wardmesh.streams.formats.delimited import delimited_table
+    from wardmesh.streams.formats.json_lines import json_lines_table
+    from wardmesh.streams.formats.text import Text
+
+    text = Text.open(path, schema.encoding if schema else "cp1252")
+    if text.head().lstrip().startswith("{") or {".jsonl", ".ndjson", ".json"} & set(path.suffixes):
+        return json_lines_table(text, schema)
+    # Kept, blank lines keep the rows' numbers true; but nobody wants a prediction for one.
+    return delimited_table(text, schema, keep_blank_lines=purpose == "learn")
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn a library's complaint, which may quote a record, into one that does not."""
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f"{path}: not text in one encoding; save it as UTF-8, or set `encoding` in the schema"
+        ) from None
+    except (OSError, EOFError, zlib.error, BadZipFile, pa.ArrowException) as error:
+        if isinstance(error, OSError) and error.errno and not isinstance(error, gzip.BadGzipFile):
+            raise InputError(f"{path}: {error.strerror}; check the path and its permissions") from None
+        raise InputError(f"{path}: the file is damaged or cut short; export or copy it again") from None

@@ -1,0 +1,33 @@
+"""A pandas DataFrame."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from wardmesh.streams.columns import Cells
+from wardmesh.streams.tables import Block, Table, block_rows
+
+
+def frame_table(frame: pd.DataFrame) -> Table:
+    def blocks(places: Sequence[int]) -> Iterator[Block]:
+        whole = {place: _cells(frame.iloc[:, place]) for place in places}
+        step = block_rows(len(places))
+        for start in range(0, len(frame), step):
+            stop = min(start + step, len(frame))
+            yield Block(
+                {place: cells[start:stop] for place, cells in whole.items()}, np.arange(start, stop) + 1
+            )
+
+    return Table("the DataFrame", [str(name) for name in frame.columns], blocks)
+
+
+def _cells(column: "pd.Series[float]") -> Cells:
+    try:
+        array = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Text among numbers.
+        return list(column)
+    if pa.types.is_nested(array.type):
+        return list(column)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -1,0 +1,49 @@
+"""JSON Lines: one object to a line."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic_core import from_json
+
+from wardmesh.streams.formats.text import Text
+from wardmesh.streams.schema import Schema
+from wardmesh.streams.tables import MAX_WIDTH, Block, Keyed, Table, field_names, header_key
+
+
+def json_lines_table(text: Text, schema: Schema | None) -> Table:
+    names = _names(text, schema)
+
+    def blocks(places: Sequence[int]) -> Iterator[Block]:
+        keyed = Keyed(schema, [names[place] for place in places])
+        for numbered, progress in _objects(text):
+            block = keyed.block(numbered, progress)
+            cells = dict(zip(places, block.cells.values(), strict=True))
+            yield Block(cells, block.rows, block.broken, block.featureless, progress)
+
+    return Table(str(text.path), names, blocks)
+
+
+def _names(text: Text, schema: Schema | None) -> list[str]:
+    """Writers leave out empty fields, so a column may first show far down."""
+    lacking = set(map(header_key, field_names(schema))) if schema else {""}
+    names: dict[str, str] = {}
+    for numbered, _ in _objects(text):
+        for key in {key: None for _, row in numbered if isinstance(row, dict) for key in row}:
+            names.setdefault(header_key(key), key)
+        if lacking <= names.keys() or len(names) > MAX_WIDTH:
+            break
+    return list(names.values())
+
+
+def _objects(text: Text) -> Iterator[tuple[list[tuple[int, object]], float]]:
+    first = 1
+    for piece, progress in text.pieces():
+        lines = enumerate(piece.split("\n"), first)
+        yield [(number, _decode(line)) for number, line in lines if line.strip()], progress
+        first += piece.count("\n")
+
+
+def _decode(line: str) -> object:
+    try:
+        return from_json(line)
+    except ValueError:
+        return line

@@ -1,0 +1,74 @@
+"""A text file, gzipped or not, in pieces of whole lines."""
+
+import gzip
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Self
+
+from bs4.dammit import UnicodeDammit
+
+from wardmesh.streams.errors import InputError
+
+MAX_LINE = 1 << 20
+MAX_EXPANSION = 500
+"""Tables shrink 5 to 50 times under gzip; a file made to fill memory or time shrinks 1,000 times."""
+_ANY_EXPANSION_BYTES = 256 << 20
+_PIECE = 4 << 20
+_GZIP = b"\x1f\x8b"
+
+
+@dataclass(frozen=True)
+class Text:
+    path: Path
+    encoding: str
+
+    @classmethod
+    def open(cls, path: Path, legacy_encoding: str) -> Self:
+        with _bytes(path) as (stream, raw):
+            # Only bytes beyond ASCII tell encodings apart, and the first may come late.
+            while (sample := stream.read(1 << 16)).isascii() and sample:
+                _progress(path, stream, raw)
+            # The sample may end in mid-character.
+            sample += stream.read(1 << 12).rstrip(bytes(range(128, 256)))
+        found = UnicodeDammit(sample or b" ", user_encodings=["utf-8", legacy_encoding]).original_encoding
+        return cls(path, found or "utf-8")
+
+    def pieces(self, size: int = _PIECE, quote: str = "") -> Iterator[tuple[str, float]]:
+        """Each piece, with the share of the file read. None ends between a pair of `quote`s."""
+        with _bytes(self.path) as (stream, raw), io.TextIOWrapper(stream, self.encoding) as text:
+            while piece := text.read(size):
+                lines, extra = [piece.removeprefix("\ufeff"), self._line(text)], 0
+                inside = (
+                    bool(quote) and quote in piece + lines[1] and sum(p.count(quote) for p in lines) % 2 == 1
+                )
+                while inside and lines[-1] and extra < MAX_LINE:
+                    lines.append(self._line(text))
+                    extra += len(lines[-1])
+                    inside = lines[-1].count(quote) % 2 == 0
+                yield "".join(lines), _progress(self.path, stream, raw)
+
+    def head(self) -> str:
+        return next(self.pieces(1 << 18), ("", 1.0))[0]
+
+    def _line(self, text: IO[str]) -> str:
+        line = text.readline(MAX_LINE)
+        if len(line) == MAX_LINE:
+            raise InputError(f"{self.path}: a line is over {MAX_LINE >> 20} MiB; write one record to a line")
+        return line
+
+
+@contextmanager
+def _bytes(path: Path) -> Iterator[tuple[io.BufferedReader | gzip.GzipFile, IO[bytes]]]:
+    with path.open("rb") as raw:
+        yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw, raw
+
+
+def _progress(path: Path, stream: io.BufferedIOBase, raw: IO[bytes]) -> float:
+    if stream.tell() > max(_ANY_EXPANSION_BYTES, MAX_EXPANSION * raw.tell()):
+        raise InputError(
+            f"{path}: it unpacks to over {MAX_EXPANSION} times its size; if it is right, unpack it first"
+        )
+    return min(raw.tell() / max(path.stat().st_size, 1), 1.0)

@@ -1,0 +1,120 @@
+"""Dates and times as people write them, read as microseconds since 1970 in UTC."""
+
+import math
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
+
+from dateutil import parser
+
+from wardmesh.streams.cells import Blanks, parse_number, spelling
+
+NO_TIME = -(2**63)
+"""What numpy reads as NaT."""
+UNKNOWN_TIME = NO_TIME + 1
+AMBIGUOUS_TIME = NO_TIME + 2
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SPREADSHEET_EPOCH = 25_569
+_SPREADSHEET_DAYS = (10_000, 150_000)
+"""From 1927 to 2310, which covers MIMIC's shifted years."""
+_LONGEST = 64
+_CLOCK = re.compile(
+    r"(?:[ t,]+|(?<=\d{4}):)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)?"
+    r" ?(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d)?)?$"
+)
+_NUMERIC = re.compile(r"(\d{1,4})([-/.]) ?(\d{1,2})\2 ?(\d{1,4})\.?")
+_PACKED = re.compile(r"((?:19|2[0-2])\d\d[01]\d[0-3]\d)(\d{4}(?:\d\d)?)?([-+]\d{4})?(?:\.0)?")
+
+
+def read_moment(cell: object, blanks: Blanks, dates: str | None = None) -> int:
+    """A moment, or one of the marks above. `dates` is as in the schema."""
+    text = spelling(cell)
+    if text in blanks:
+        return NO_TIME
+    try:
+        return _parse(text, dates) if len(text) <= _LONGEST else UNKNOWN_TIME
+    except (ValueError, OverflowError):
+        return UNKNOWN_TIME
+
+
+def dates_shown(cell: object) -> str | None:
+    """The value of the schema's `dates` that this cell points to."""
+    text = spelling(cell)[:_LONGEST]
+    if numeric := _NUMERIC.match(text):
+        first, second = int(numeric[1]), int(numeric[3])
+        return "day-first" if second <= 12 < first <= 31 else "month-first" if first <= 12 < second else None
+    number = parse_number(text, ".")
+    if math.isfinite(number) and not _PACKED.fullmatch(text):
+        return "spreadsheet" if _may_count_days(number) else "seconds"
+    return None
+
+
+def _parse(text: str, dates: str | None) -> int:
+    if packed := _PACKED.fullmatch(text):
+        return _since_epoch(datetime.fromisoformat(f"{packed[1]}T{packed[2] or '00'}{packed[3] or ''}"))
+    if math.isfinite(number := parse_number(text, ".")):
+        return _from_count(number, dates)
+    clock = _CLOCK.search(text)
+    day = _day(text[: clock.start()] if clock else text, dates)
+    return day + _time_of_day(clock) if clock and day != AMBIGUOUS_TIME else day
+
+
+def _may_count_days(number: float) -> bool:
+    return _SPREADSHEET_DAYS[0] <= number <= _SPREADSHEET_DAYS[1]
+
+
+def _from_count(number: float, dates: str | None) -> int:
+    if _may_count_days(number) and dates != "seconds":
+        days = number - _SPREADSHEET_EPOCH
+        return round(days * 86_400) * 1_000_000 if dates == "spreadsheet" else AMBIGUOUS_TIME
+    if abs(number) >= 1e20:
+        return UNKNOWN_TIME
+    # Unix time also comes in thousandths, millionths and billionths; as seconds those lie past the year 5000.
+    while abs(number) >= 1e11:
+        number /= 1000
+    return round(number * 1e6)
+
+
+@lru_cache(maxsize=1 << 14)
+def _day(text: str, dates: str | None) -> int:
+    numeric = _NUMERIC.fullmatch(text)
+    if not numeric:
+        return _named_day(text)
+    first, second, last = int(numeric[1]), int(numeric[3]), int(numeric[4])
+    if len(numeric[1]) == 4:
+        return _since_epoch(date(first, second, last))
+    year = last if len(numeric[4]) == 4 else datetime.strptime(numeric[4], "%y").year
+    order = dates if dates in ("day-first", "month-first") else dates_shown(text)
+    if order is None and first != second and min(first, second) > 0 and max(first, second) <= 12:
+        return AMBIGUOUS_TIME
+    return _since_epoch(date(year, second, first) if order == "day-first" else date(year, first, second))
+
+
+def _named_day(text: str) -> int:
+    if month := re.fullmatch(r"(\d{4})[-/](\d\d?)", text):
+        return _since_epoch(date(int(month[1]), int(month[2]), 1))
+    if ":" in text or not re.search("[a-z]{3}", text):
+        return _since_epoch(datetime.fromisoformat(text.upper()))
+    # dateutil fills what the text lacks from its default, so only a whole date reads the same under two.
+    readings = {
+        parser.parse(text, default=datetime(n, n, n), ignoretz=True, dayfirst=True).date() for n in (1, 3)
+    }
+    if len(readings) > 1:
+        raise ValueError("not a whole date")
+    return _since_epoch(readings.pop())
+
+
+def _time_of_day(clock: re.Match[str]) -> int:
+    hours, minutes, seconds, fraction, half, zone_hours, zone_minutes = clock.groups("")
+    hour = int(hours) % 12 + 12 * (half == "p") if half else int(hours)
+    if hour > 24 or int(minutes) > 59 or int(seconds or 0) > 60:
+        raise ValueError("no such time")
+    ahead = int(zone_hours or 0) * 60 + int(zone_hours[:1] + (zone_minutes or "0"))
+    whole = (hour * 60 + int(minutes) - ahead) * 60 + int(seconds or 0)
+    return whole * 1_000_000 + int(fraction[:6].ljust(6, "0"))
+
+
+def _since_epoch(moment: date) -> int:
+    exact = moment if isinstance(moment, datetime) else datetime.combine(moment, time())
+    return (exact.replace(tzinfo=exact.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)

@@ -1,0 +1,146 @@
+"""What every format is turned into: named columns of raw cells, a block of rows at a time."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.streams.cells import spelling
+from wardmesh.streams.checked import Refusal
+from wardmesh.streams.columns import Cells
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.schema import Schema
+
+MAX_WIDTH = 20_000
+HEADER_SEARCH_ROWS = 100
+BLOCK_CELLS = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    cells: Mapping[int, Cells]
+    """By place in the table's `names`."""
+    rows: NDArray[np.int64]
+    """Each row's number, for messages."""
+    broken: list[Refusal] = field(default_factory=list)
+    """Rows that could not be split into cells."""
+    featureless: NDArray[np.bool_] | None = None
+    """In a format where each row names its own fields, the rows that name none of the schema's columns."""
+    progress: float = 1.0
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    names: Sequence[str]
+    blocks: Callable[[Sequence[int]], Iterator[Block]]
+    """Reads the columns at these places, from the top."""
+    separator: str = ""
+
+
+def block_rows(width: int) -> int:
+    return max(256, min(BLOCK_CELLS // max(width, 1), 65_536))
+
+
+@lru_cache(maxsize=1 << 14)
+def header_key(name: str) -> str:
+    """The form in which headers are compared: "Heart Rate" is heart_rate."""
+    return spelling(name).replace("_", "").replace(" ", "")
+
+
+def field_names(schema: Schema) -> list[str]:
+    """Every column that the schema names."""
+    keys = (schema.id, schema.patient, schema.time, *schema.columns, schema.label, schema.label_time)
+    return list(dict.fromkeys(name for name in keys if name))
+
+
+def locate(wanted: Collection[str], table: Table) -> dict[str, int]:
+    """The place of each wanted column that the table has."""
+    if len(table.names) > MAX_WIDTH:
+        raise InputError(f"{table.source}: over {MAX_WIDTH:,} columns; export those that the schema names")
+    alike: dict[str, list[int]] = {}
+    for place, name in enumerate(table.names):
+        alike.setdefault(header_key(name), []).append(place)
+    taken = set(map(spelling, wanted))
+    found = {}
+    for name in wanted:
+        places = alike.get(header_key(name), [])
+        exact = [place for place in places if spelling(table.names[place]) == spelling(name)]
+        places = exact or [place for place in places if spelling(table.names[place]) not in taken]
+        if len(places) > 1:
+            raise InputError(
+                f"{table.source}: columns {places[0] + 1} and {places[1] + 1} are both {name!r}; "
+                "remove or rename one"
+            )
+        if places:
+            found[name] = places[0]
+    return found
+
+
+def find_header(rows: Iterable[Sequence[object]], schema: Schema | None) -> tuple[int, int]:
+    """How much like a header the likeliest row is, and its place. Titles and notes may stand above it."""
+    wanted = set(map(header_key, [*field_names(schema), *(schema.header or ())])) if schema else None
+
+    def likeness(row: Sequence[object]) -> int:
+        if wanted is None:
+            return len({cell for cell in row if spelling(cell)})
+        # Not through the cache: most of these rows are records.
+        return len(wanted.intersection(header_key.__wrapped__(str(cell)) for cell in row))
+
+    scores = []
+    for row in rows:
+        scores.append(likeness(row))
+        if wanted and scores[-1] > len(wanted) / 2 and len(row) >= len(wanted):
+            break
+    return (max(scores), scores.index(max(scores))) if scores else (0, 0)
+
+
+def lacks_header(likeness: int, schema: Schema | None) -> bool:
+    """Whether the schema's `header` names the columns, the file having no names of its own."""
+    return bool(schema and schema.header and likeness < 2)
+
+
+class Keyed:
+    """Turns rows that name their own fields, as JSON objects do, into blocks."""
+
+    def __init__(self, schema: Schema | None, names: Sequence[str]) -> None:
+        self.names = names
+        self._places = {header_key(name): place for place, name in enumerate(names)}
+        self._exact = {spelling(name): place for place, name in enumerate(names)}
+        self._features = {self.place(name) for name in (schema.columns if schema else names)} - {None}
+        self._layout = lru_cache(maxsize=256)(self._lay_out)
+
+    def place(self, key: object) -> int | None:
+        return self._exact.get(spelling(key), self._places.get(header_key(str(key))))
+
+    def block(self, numbered: Iterable[tuple[int, object]], progress: float = 1.0) -> Block:
+        numbers, rows, featureless, broken = [], [], [], []
+        for number, row in numbered:
+            layout = self._layout(tuple(row)) if isinstance(row, Mapping) else "it is not an object of fields"
+            if isinstance(layout, str):
+                broken.append(Refusal(number, layout, row if isinstance(row, Mapping) else {"text": row}))
+                continue
+            assert isinstance(row, Mapping)
+            numbers.append(number)
+            rows.append(map([*row.values(), None].__getitem__, layout[0]))
+            featureless.append(layout[1])
+        columns = map(list, zip(*rows, strict=True)) if rows else ([] for _ in self.names)
+        return Block(
+            dict(enumerate(columns)),
+            np.array(numbers, np.int64),
+            broken,
+            np.array(featureless, bool),
+            progress,
+        )
+
+    def _lay_out(self, keys: tuple[object, ...]) -> tuple[list[int], bool] | str:
+        """For rows with these keys, where each column's cell is and whether none is a feature; or a fault."""
+        sources = [-1] * len(self.names)
+        for source, place in enumerate(map(self.place, keys)):
+            if place is not None:
+                if sources[place] >= 0:
+                    return f"it has {self.names[place]!r} twice"
+                sources[place] = source
+        return sources, all(sources[place] < 0 for place in self._features if place is not None)
