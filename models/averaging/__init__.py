@@ -1,0 +1,1 @@
+"""Strategies in which every member works out the average that a server would."""

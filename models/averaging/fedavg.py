@@ -1,0 +1,111 @@
+"""FedAvg (McMahan et al.), FedProx (Li et al.), and FedAvg among members that keep all their history."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from wardmesh.models.averaging.smote import smote
+from wardmesh.models.averaging.strategy import Averaging, Learner, RoundSettings
+from wardmesh.models.encoding import Encoding, places
+from wardmesh.models.mlp import MLP, Weights
+from wardmesh.models.mlp_training import Training, train
+from wardmesh.models.strategy import Context
+from wardmesh.streams.documents import validate
+from wardmesh.streams.records import Records
+
+_SLOWEST = 0.1  # of the first rate, so that a node that runs for years still learns
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "walia": {
+        "hidden": (),
+        "rounds": 20,
+        "epochs": 5,
+        "batch_size": 32,
+        "optimiser": "sgd",
+        "rate": 0.01,
+        "decay": 0.99,
+        "penalty": 0,
+    },
+    "uma": {
+        "hidden": (64, 32, 16),
+        "rounds": 50,
+        "epochs": 10,
+        "batch_size": 64,
+        "optimiser": "adam",
+        "rate": 5e-4,
+        "decay": 1,
+        "penalty": 0,
+        "smote": True,
+    },
+}
+
+
+class FedAvgSettings(RoundSettings, Training):
+    preset: Literal["walia", "uma"] | None = None
+    """A paper's settings, under those that are given."""
+    hidden: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field((32,), max_length=8)
+    decay: float = Field(0.97, gt=0, le=1)
+    """What each round multiplies the rate by."""
+    smote: bool = False
+    masked: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {**PRESETS.get(str(given.get("preset")), {}), **given}
+
+
+class FedProxSettings(FedAvgSettings):
+    mu: float = Field(0.1, ge=0, le=10)
+
+
+class Perceptron(Learner):
+    def __init__(self, encoding: Encoding, settings: FedAvgSettings) -> None:
+        super().__init__(encoding)
+        self._settings = settings
+
+    def initial(self, rng: np.random.Generator) -> Weights:
+        layers = MLP.shape(self.encoding, self._settings.hidden)
+        weights = layers.initial(rng)
+        layers.matrices(weights)[-1][:] = 0
+        return weights
+
+    def train(
+        self, start: Weights, past: Weights | None, records: Records, number: int, rng: np.random.Generator
+    ) -> Weights:
+        settings = self._settings
+        rate = settings.rate * max(settings.decay**number, _SLOWEST)
+        rows = smote(records, self.encoding, rng) if settings.smote else records
+        return train(self.classifier(start), rows, settings.model_copy(update={"rate": rate}), rng)
+
+    def classifier(self, weights: Weights) -> MLP:
+        return MLP(self.encoding, self._settings.hidden, weights)
+
+    def carry(self, weights: Weights, before: Encoding) -> Weights:
+        sources = places(self.encoding.feature_keys, before.feature_keys)
+        return MLP.shape(before, self._settings.hidden).carry_inputs(weights, sources)
+
+
+class FedAvg(Averaging):
+    name = "fedavg"
+    discloses = (
+        "Every member learns the average of the members' weights, with no noise, and roughly how many "
+        "records each has. Between only two members, or with masking turned off, it sees each one's weights."
+    )
+    Settings: ClassVar[type[FedAvgSettings]] = FedAvgSettings
+
+    def __init__(self, context: Context) -> None:
+        settings = validate(self.Settings, context.settings, f"the settings of {self.name}")
+        super().__init__(context, settings, Perceptron(Encoding(context.schema), settings), settings.masked)
+
+
+class FedProx(FedAvg):
+    name = "fedprox"
+    Settings = FedProxSettings
+
+
+class Oracle(FedAvg):
+    name = "oracle"
+    keeps = "Every record's values and label are kept for good, and trained on in every round."
+    keeps_history = True

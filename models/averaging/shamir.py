@@ -1,0 +1,53 @@
+"""Shamir's secret sharing: any `threshold` holders can rebuild a secret, and fewer learn nothing of it."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+PRIME = 2**255 - 19
+SECRET_BYTES = 32
+
+
+def new_secret() -> bytes:
+    return _spell(secrets.randbelow(PRIME))
+
+
+def split(secret: bytes, holders: Iterable[str], threshold: int) -> dict[str, bytes]:
+    coefficients = [*(secrets.randbelow(PRIME) for _ in range(threshold - 1)), int.from_bytes(secret)]
+    shares = {}
+    for holder in holders:
+        point, value = _point(holder), 0
+        for coefficient in coefficients:
+            value = (value * point + coefficient) % PRIME
+        shares[holder] = _spell(value)
+    return shares
+
+
+def join(shares: Mapping[str, bytes]) -> bytes:
+    """The secret, if these are enough shares and all true; otherwise some other value."""
+    terms = zip(_lagrange(tuple(shares)), shares.values(), strict=True)
+    return _spell(sum(factor * int.from_bytes(share) for factor, share in terms) % PRIME)
+
+
+@lru_cache(maxsize=8)
+def _lagrange(holders: tuple[str, ...]) -> tuple[int, ...]:
+    """Each holder's factor in the polynomial's value at zero. A round's secrets have the same holders."""
+    points = [_point(holder) for holder in holders]
+    factors = []
+    for point in points:
+        above = below = 1
+        for other in points:
+            if other != point:
+                above, below = above * other % PRIME, below * (other - point) % PRIME
+        factors.append(above * pow(below, -1, PRIME) % PRIME)
+    return tuple(factors)
+
+
+def _point(holder: str) -> int:
+    """From the name and not from a place in the roster, which members may edit at different times."""
+    return 1 + int.from_bytes(hashlib.sha256(holder.encode()).digest()[:16])
+
+
+def _spell(value: int) -> bytes:
+    return value.to_bytes(SECRET_BYTES)

@@ -1,0 +1,110 @@
+"""Multi-layer perceptrons whose weights are one vector, which is what members average, mask and send."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Self
+
+import numpy as np
+
+from wardmesh.models.classifier import Classifier, Probabilities, State
+from wardmesh.models.dsn import softmax
+from wardmesh.models.encoding import Encoding, Floats, Indices, carry
+from wardmesh.streams.records import Values
+from wardmesh.streams.schema import Schema
+
+Weights = Floats
+"""Layer after layer, a row for each input and a last one for the bias."""
+
+_CHUNK_VALUES = 1 << 18
+
+
+class Layers:
+    """The shape of a perceptron with ReLU between its layers. Two sizes make it linear.
+
+    Gradients are written out, as a step of networks this small takes several times longer under autograd.
+    """
+
+    def __init__(self, *sizes: int) -> None:
+        self.sizes = sizes
+        self._shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
+        self._bounds = [0, *accumulate(rows * outputs for rows, outputs in self._shapes)]
+        self.size = self._bounds[-1]
+
+    def matrices(self, weights: Weights) -> list[Floats]:
+        """Views of `weights`, one for each layer."""
+        spans = zip(pairwise(self._bounds), self._shapes, strict=True)
+        return [weights[start:end].reshape(shape) for (start, end), shape in spans]
+
+    def initial(self, rng: np.random.Generator) -> Weights:
+        weights = np.zeros(self.size, np.float32)
+        for matrix in self.matrices(weights):
+            matrix[:-1] = rng.normal(0, (2 / sum(matrix.shape)) ** 0.5, matrix[:-1].shape)
+        return weights
+
+    def forward(self, weights: Weights, inputs: Floats) -> list[Floats]:
+        """The inputs, each hidden layer's activations, and last the scores."""
+        trace = [inputs]
+        for matrix in self.matrices(weights):
+            summed = trace[-1] @ matrix[:-1]
+            summed += matrix[-1]
+            trace.append(np.maximum(summed, 0, out=summed) if len(trace) < len(self._shapes) else summed)
+        return trace
+
+    def gradient(self, weights: Weights, trace: Sequence[Floats], slope: Floats) -> Weights:
+        """A loss's gradient in the weights, given `slope`, its gradient in the scores of `trace`."""
+        result = np.empty_like(weights)
+        slopes = self._slopes(weights, trace, slope)
+        for part, inputs, outputs in zip(self.matrices(result), trace[:-1], slopes, strict=True):
+            np.matmul(inputs.T, outputs, out=part[:-1])
+            outputs.sum(axis=0, out=part[-1])
+        return result
+
+    def input_gradient(self, weights: Weights, trace: Sequence[Floats], slope: Floats) -> Floats:
+        """The same loss's gradient in the inputs."""
+        return self._slopes(weights, trace, slope)[0] @ self.matrices(weights)[0][:-1].T
+
+    def carry_inputs(self, weights: Weights, sources: Indices) -> Weights:
+        """The weights for inputs that stood at `sources`; new ones start with no effect."""
+        first, *rest = self.matrices(weights)
+        return np.concatenate([carry(first[:-1], sources), first[-1], *rest], axis=None)
+
+    def carry_outputs(self, weights: Weights, sources: Indices) -> Weights:
+        """The weights for outputs that stood at `sources`; new ones score zero."""
+        *rest, last = self.matrices(weights)
+        return np.concatenate([*rest, carry(last.T, sources).T], axis=None)
+
+    def _slopes(self, weights: Weights, trace: Sequence[Floats], slope: Floats) -> list[Floats]:
+        slopes = [slope]
+        for matrix, hidden in zip(self.matrices(weights)[:0:-1], trace[-2:0:-1], strict=True):
+            slopes.append((slopes[-1] @ matrix[:-1].T) * (hidden > 0))
+        return slopes[::-1]
+
+
+class MLP(Classifier):
+    """With no hidden layer it is logistic regression."""
+
+    kind = "mlp"
+
+    def __init__(self, encoding: Encoding, hidden: Sequence[int], weights: Weights) -> None:
+        self.encoding = encoding
+        self.layers = self.shape(encoding, hidden)
+        self.weights = weights
+
+    @staticmethod
+    def shape(encoding: Encoding, hidden: Sequence[int]) -> Layers:
+        return Layers(encoding.width, *hidden, len(encoding.schema.classes))
+
+    def predict(self, values: Values) -> Probabilities:
+        scores = np.empty((len(values), self.layers.sizes[-1]), np.float32)
+        rows = max(64, _CHUNK_VALUES // self.encoding.width)
+        for start in range(0, len(values), rows):
+            features = self.encoding.features(values[start : start + rows])
+            scores[start : start + rows] = self.layers.forward(self.weights, features)[-1]
+        return softmax(scores)
+
+    def state(self) -> State:
+        return {"hidden": list(self.layers.sizes[1:-1]), "weights": self.weights}
+
+    @classmethod
+    def from_state(cls, schema: Schema, state: State) -> Self:
+        return cls(Encoding(schema), state["hidden"], state["weights"])
