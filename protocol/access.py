@@ -1,0 +1,41 @@
+"""Who may write and read which topics on one member's broker. Both brokers enforce these rules."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from wardmesh.protocol.envelope import CONTROL_BYTES, Terms
+from wardmesh.protocol.names import EVERYONE, Channel
+from wardmesh.protocol.roster import Roster
+
+
+@dataclass(frozen=True)
+class Access:
+    host: str
+    roster: Roster
+    terms: Terms
+
+    @cached_property
+    def writable(self) -> dict[str, str]:
+        """Every topic that exists here, and the one member that writes it: the host, or a guest of its."""
+        topics: dict[str, str] = {}
+        for sender in self.roster.carried_by(self.host):
+            recipients = [None, *(name for name in self.roster.names if name != sender)]
+            channels = [Channel(sender, kind) for kind in CONTROL_BYTES]
+            channels += [Channel(sender, kind, to) for kind in self.terms.kinds for to in recipients]
+            topics |= {channel.topic: sender for channel in channels}
+        return topics
+
+
+def readable(member: str, sender: str = "+") -> list[str]:
+    """Filters for all that `member` may read: broadcasts, and what is addressed to it."""
+    return [Channel(sender, "+", to).topic for to in (EVERYONE, member)]
+
+
+def matches(pattern: str, topic: str) -> bool:
+    """Whether an MQTT topic filter covers a topic."""
+    wanted, levels = pattern.split("/"), topic.split("/")
+    if wanted[-1] == "#":
+        wanted, levels = wanted[:-1], levels[: len(wanted) - 1]
+    return len(wanted) == len(levels) and all(
+        want in ("+", level) for want, level in zip(wanted, levels, strict=True)
+    )

@@ -1,0 +1,91 @@
+"""From a failed connection to its likely cause, in words that an operator can act on."""
+
+import socket
+import ssl
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from wardmesh.protocol.identity import Identity
+from wardmesh.protocol.names import Address
+from wardmesh.protocol.tls import Impostor
+
+# OpenSSL's X509_V_ERR_ numbers.
+_NOT_YET_VALID, _EXPIRED = 9, 10
+
+
+class Stage(StrEnum):
+    """How far a connection got."""
+
+    DIAL = "dial"
+    HANDSHAKE = "handshake"
+    GREETING = "greeting"
+    LINKED = "linked"
+
+
+class Cause(StrEnum):
+    UNKNOWN_HOST = "unknown_host"
+    CLOSED_PORT = "closed_port"
+    UNREACHABLE = "unreachable"
+    MUTE = "mute"
+    NOT_TLS = "not_tls"
+    HUNG_UP = "hung_up"
+    THEIR_KEY_UNKNOWN = "their_key_unknown"
+    OUR_KEY_UNKNOWN = "our_key_unknown"
+    THEIR_KEY_EXPIRED = "their_key_expired"
+    OUR_KEY_EXPIRED = "our_key_expired"
+    CLOCK = "clock"
+    LOST = "lost"
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    message: str
+
+
+_ADVICE = {
+    Cause.UNKNOWN_HOST: "the host name is not known; check the address on its card, and DNS",
+    Cause.CLOSED_PORT: "the port is closed; its node or broker is not running, or listens elsewhere",
+    Cause.UNREACHABLE: "no answer; the machine is down, or a firewall on either side drops the connection",
+    Cause.MUTE: "it accepts the connection and says nothing; it is frozen, or is not a broker",
+    Cause.NOT_TLS: "what answers does not speak TLS 1.3; check the port on its card",
+    Cause.HUNG_UP: "the connection is accepted and closed at once; a proxy is up and its broker is down",
+    Cause.THEIR_KEY_UNKNOWN: "it shows a key that is not on its card; check the address, or ask for its "
+    "current card, and make sure that no proxy inspects TLS",
+    Cause.OUR_KEY_UNKNOWN: "it refuses our key; ask it to add our current card to its roster",
+    Cause.THEIR_KEY_EXPIRED: "its certificate has expired by our clock; it must rotate its key",
+    Cause.OUR_KEY_EXPIRED: "our certificate has expired; rotate our key and send it the new card",
+    Cause.CLOCK: "a certificate is not valid at the time on one side's clock; set both clocks",
+    Cause.LOST: "the connection was lost; it restarted, or the network failed",
+}
+
+
+def explain(error: BaseException, stage: Stage, identity: Identity, member: str, address: Address) -> Failure:
+    cause = _cause(error, stage)
+    if cause in (Cause.OUR_KEY_UNKNOWN, Cause.CLOCK) and stage is Stage.GREETING:
+        expired = identity.active.certificate.not_valid_after_utc < datetime.now(UTC)
+        cause = Cause.OUR_KEY_EXPIRED if expired else cause
+    return Failure(cause, f"{member} at {address}: {_ADVICE[cause]}")
+
+
+def _cause(error: BaseException, stage: Stage) -> Cause:
+    if stage is Stage.DIAL:
+        if isinstance(error, socket.gaierror):
+            return Cause.UNKNOWN_HOST
+        return Cause.CLOSED_PORT if isinstance(error, ConnectionRefusedError) else Cause.UNREACHABLE
+    if isinstance(error, TimeoutError):
+        return Cause.MUTE if stage is not Stage.LINKED else Cause.UNREACHABLE
+    if stage is Stage.LINKED:
+        return Cause.LOST
+    if stage is Stage.GREETING:
+        # In TLS 1.3 the client finishes its handshake first, and only then hears that it was refused.
+        return Cause.CLOCK if "EXPIRED" in str(getattr(error, "reason", "")) else Cause.OUR_KEY_UNKNOWN
+    if isinstance(error, ssl.SSLCertVerificationError):
+        dated = {_NOT_YET_VALID: Cause.CLOCK, _EXPIRED: Cause.THEIR_KEY_EXPIRED}
+        return dated.get(error.verify_code, Cause.THEIR_KEY_UNKNOWN)
+    if isinstance(error, Impostor):
+        return Cause.THEIR_KEY_UNKNOWN
+    if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):
+        return Cause.NOT_TLS
+    return Cause.HUNG_UP

@@ -1,0 +1,166 @@
+"""aiomqtt on a socket that we have already secured, with limits on what the broker can make it do.
+
+This is the only module that reaches under aiomqtt's and paho's public faces. As they come, they connect in
+the default thread pool, where mute peers hold up the rest; lose the reason for a refusal; leave sockets open
+after a timeout; and read packets of any size, at any rate, into a queue without a bound.
+"""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any
+
+import aiomqtt
+from paho.mqtt.client import MQTTMessage
+
+from wardmesh.protocol.errors import Dropped, Reason
+from wardmesh.protocol.pacing import Allowance
+
+KEEPALIVE_S = 300
+"""An upload that takes 1.5 times as long is cut: this lets the largest message through at 600 kbit/s."""
+
+_GULP = 1 << 20
+_RECORD = 16 << 10
+
+# paho logs each packet, and an error for each lost connection; the link says it once, with the cause.
+_silent = logging.Logger("paho", logging.CRITICAL)
+
+
+class _Wire:
+    """The socket as paho sees it."""
+
+    def __init__(self, secured: ssl.SSLSocket, max_packet_bytes: int) -> None:
+        self.fileno, self.pending, self.close = secured.fileno, secured.pending, secured.close
+        self.setblocking = secured.setblocking
+        self.heard_at = time.monotonic()
+        self.error: Exception | None = None
+        self._secured, self._limit = secured, max_packet_bytes
+        self._unfinished = False
+
+    def recv(self, wanted: int) -> bytes:
+        if self._unfinished:
+            # paho sits on a packet that its 100th read in a row completes, so it never gets two in a row.
+            self._unfinished = False
+            raise BlockingIOError
+        if wanted > self._limit:  # paho asks for a whole packet as soon as it has read the length
+            self.error = Dropped(Reason.OVERSIZE, f"a packet of {wanted:,} bytes")
+            raise ConnectionAbortedError
+        parts, left = [], min(wanted, _GULP)
+        try:
+            while left and (part := self._secured.recv(min(left, _RECORD))):
+                parts.append(part)
+                left -= len(part)
+        except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            if not parts:
+                raise
+        except OSError as error:
+            self.error = error
+            raise
+        data = b"".join(parts)
+        self._unfinished, self.heard_at = len(data) < wanted, time.monotonic()
+        return data
+
+    def send(self, data: bytes) -> int:
+        return self._secured.send(data)
+
+
+class Client(aiomqtt.Client):
+    """One connection. `close` must be called, and releases everything whatever state it is in."""
+
+    def __init__(
+        self,
+        secured: ssl.SSLSocket,
+        name: str,
+        max_packet_bytes: int,
+        allowance: Allowance,
+        on_message: Callable[[str, bytes], None],
+    ) -> None:
+        super().__init__(
+            "broker",
+            identifier=name,
+            protocol=aiomqtt.ProtocolVersion.V5,
+            keepalive=KEEPALIVE_S,
+            logger=_silent,
+            timeout=float("inf"),
+        )
+        self._wire = _Wire(secured, max_packet_bytes)
+        self._allowance, self._deliver = allowance, on_message
+        self._resume: asyncio.TimerHandle | None = None
+        self._client._create_socket = lambda: self._wire  # type: ignore[method-assign,assignment,return-value]
+        self.lost: asyncio.Future[Exception] = self._loop.create_future()
+        """Why the connection ended."""
+
+    @property
+    def silent_s(self) -> float:
+        return time.monotonic() - self._wire.heard_at
+
+    async def greet(self) -> None:
+        self._client_connect()
+        outcomes: list[asyncio.Future[Any]] = [self._connected, self.lost]
+        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+        if self.lost.done():
+            raise self.lost.result()
+        self._connected.result()
+
+    def close(self) -> None:
+        self._client._sock_close()
+        self._wire.close()
+        # paho's objects refer to each other, and would keep large packets until the next full collection.
+        self._client._out_packet.clear()
+        self._client._in_packet["packet"] = bytearray()
+        if self._connected.done():
+            self._connected.exception()
+
+    def _lose(self, error: Exception) -> None:
+        if not self.lost.done():
+            self.lost.set_result(self._wire.error or error)
+        self._client._sock_close()
+
+    def _read(self) -> None:
+        started = time.thread_time()
+        self._step(self._client.loop_read)
+        pause = self._allowance.charge(time.thread_time() - started + 20e-6)
+        # Decrypted bytes that wait inside OpenSSL do not make the socket readable.
+        if self._client.socket() and (pause or self._wire.pending()):
+            self._loop.remove_reader(self._wire.fileno())
+            self._wire.heard_at += pause
+            self._resume = self._loop.call_later(pause and max(pause, 0.02), self._listen)
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self._wire.fileno(), self._read)
+        if self._wire.pending():
+            self._read()
+
+    def _step(self, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except Exception as error:  # paho raises whatever a hostile packet leads it to
+            self._lose(ConnectionAbortedError(repr(error)))
+
+    def _on_message(self, client: Any, userdata: Any, message: MQTTMessage) -> None:
+        if message.qos:
+            raise ValueError("we subscribed at QoS 0")
+        self._deliver(message.topic, bytes(message.payload))
+
+    def _on_disconnect(self, *_: Any, **__: Any) -> None:
+        self._lose(ConnectionResetError())
+
+    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
+        self._listen()
+        self._misc_task = self._loop.create_task(self._misc_loop())
+
+    def _on_socket_close(self, client: Any, userdata: Any, sock: Any) -> None:
+        self._loop.remove_reader(sock.fileno())
+        for pending in (self._resume, self._misc_task):
+            if pending:
+                pending.cancel()
+
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        # At once: aiomqtt defers this, by when the descriptor may be closed and belong to another socket.
+        self._loop.add_writer(sock.fileno(), self._step, client.loop_write)
+
+    async def _misc_loop(self) -> None:
+        while not self._client.loop_misc():  # noqa: ASYNC110 (paho's keepalive has to be polled)
+            await asyncio.sleep(KEEPALIVE_S / 10)

@@ -1,0 +1,212 @@
+"""What a node says and believes, apart from how the bytes travel."""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from wardmesh.protocol.envelope import Envelope, Terms, proves, reseal, seal
+from wardmesh.protocol.errors import Dropped, Malformed, Reason
+from wardmesh.protocol.heartbeat import Clock, Heartbeat, Note, Pulse, read
+from wardmesh.protocol.identity import Identity
+from wardmesh.protocol.mailbox import NOTHING, Held, Mailbox
+from wardmesh.protocol.names import ABOUT, EVERYONE, HEARTBEAT, Channel, Stamp
+from wardmesh.protocol.pacing import SparseLog
+from wardmesh.protocol.peer import Description, Peer, digest
+from wardmesh.protocol.roster import Roster
+
+LONGEST_FETCH_WAIT_S = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class Exchange:
+    def __init__(
+        self, identity: Identity, roster: Roster, terms: Terms, held: Mapping[Channel, Held], beat_s: float
+    ) -> None:
+        self.identity, self.roster, self.terms = identity, roster, terms
+        self.mailbox = Mailbox(held)
+        self.peers = {card.name: Peer(card) for card in roster if card.name != identity.name}
+        self.latest: dict[str, bytes] = {}
+        """Our own messages, by topic, the most recent last."""
+        self.stamps: dict[Channel, Stamp] = {}
+        self.dropped: Counter[str] = Counter()
+        self.on_behind: Callable[[str, list[str]], None] = lambda sender, topics: None
+        self.on_stranger: Callable[[], None] = lambda: None
+        """A peer is waiting to hear its pulse echoed."""
+        self._beat_s = beat_s
+        self._clock, self._log = Clock(), SparseLog(log)
+        self._description = b""
+
+    @property
+    def period_s(self) -> float:
+        """Between heartbeats. Past 20 members it grows, so that an idle node's work does not."""
+        return self._beat_s * max(1.0, len(self.roster) / 20)
+
+    def update(self, identity: Identity, roster: Roster, terms: Terms) -> list[str]:
+        """Returns the topics of our messages that had to be sealed again."""
+        for name, peer in list(self.peers.items()):
+            if name in roster and {key.id for key in peer.card.keys} & {key.id for key in roster[name].keys}:
+                peer.card, peer.fetch_after = roster[name], 0.0
+            else:
+                del self.peers[name]
+                self.mailbox.forget(name)
+        self.peers = {c.name: self.peers.get(c.name) or Peer(c) for c in roster if c.name != identity.name}
+        if terms != self.terms:
+            self.mailbox.reconsider()
+        self.identity, self.roster, self.terms = identity, roster, terms
+        before = {channel: self.latest.pop(channel.topic) for channel in self.stamps}
+        self.stamps.clear()
+        for channel, sealed in before.items():
+            self.say(channel, sealed)
+        return [c.topic for c in self.stamps if self.latest[c.topic] is not before[c]]
+
+    def say(self, channel: Channel, sealed: bytes) -> bool:
+        """Make this the latest value of one of our channels, unless it is older or has no reader."""
+        header = Envelope.parse(sealed).header
+        if header.channel != channel:
+            raise ValueError(f"a message sealed for {header.channel} cannot be published on {channel}")
+        if (channel.to and channel.to not in self.peers) or header.stamp < self.stamps.get(channel, NOTHING):
+            return False
+        self.stamps[channel] = header.stamp
+        self._keep(channel.topic, reseal(self.identity, self.roster, sealed))
+        return True
+
+    def describe(self, about: Mapping[str, Any]) -> str:
+        card = self.roster[self.identity.name].model_dump()
+        payload = Description(about=dict(about), card=card).pack()
+        topic = self._control(ABOUT, payload)
+        self._description = digest(payload)
+        return topic
+
+    def beat(self) -> str:
+        holds, sent = defaultdict(list), defaultdict(list)
+        for channel, held in self.mailbox.held.items():
+            # A receipt is needed only by a sender that has lost what we hold.
+            behind = channel.sender in self.peers and self.peers[channel.sender].sent.get(channel, NOTHING)
+            receipt = held.receipt if behind and behind < held.stamp else b""
+            holds[channel.sender].append((channel.kind, channel.to is not None, *held.stamp, receipt))
+        for channel, stamp in self.stamps.items():
+            sent[channel.to].append((channel.kind, *stamp))
+        notes = {
+            name: Note(
+                echoes=peer.liveness.echoes,
+                pins=[key.id for key in peer.card.keys],
+                holds=holds[name],
+                sent=sent[name],
+            ).pack()
+            for name, peer in self.peers.items()
+        }
+        beat = Heartbeat(time=time.time(), about=self._description, sent=sent[None], notes=notes)
+        return self._control(HEARTBEAT, beat.pack())
+
+    def hear(self, host: str, topic: str, data: bytes) -> None:
+        """Take whatever the broker of `host` delivered."""
+        _, sender, to, *_ = *topic.split("/", 3), "", ""
+        if sender == self.identity.name or to not in (EVERYONE, self.identity.name) or not data:
+            return
+        peer = self.peers.get(sender)
+        try:
+            if peer is None:
+                raise Dropped(Reason.UNSIGNED, "it is not from a member")
+            self._open(peer, host, topic, data)
+        except Dropped as dropped:
+            if peer and dropped.reason.startswith("other_"):
+                peer.mismatch = str(dropped)
+            self.drop(sender if peer else host, dropped.reason, str(dropped))
+
+    def drop(self, member: str, reason: str, detail: str) -> None:
+        self.dropped[str(reason)] += 1
+        self._log.warn((member, reason), f"dropped a message from {member} ({reason}): {detail}")
+
+    def _control(self, kind: str, payload: bytes) -> str:
+        boot, tick = self._clock.pulse()
+        topic = Channel(self.identity.name, kind).topic
+        parties = (self.identity, self.roster, self.terms)
+        sealed = seal(*parties, kind=kind, to=None, epoch=boot, version=tick, payload=payload, encrypt=False)
+        self._keep(topic, sealed)
+        return topic
+
+    def _keep(self, topic: str, sealed: bytes) -> None:
+        self.latest.pop(topic, None)
+        self.latest[topic] = sealed
+
+    def _open(self, peer: Peer, host: str, topic: str, data: bytes) -> None:
+        envelope = Envelope.parse(data)
+        header = envelope.header
+        if len(envelope.body) > self.terms.limit(header.kind) + (16 if header.locks else 0):
+            raise Dropped(Reason.OVERSIZE, f"its payload has {len(envelope.body):,} bytes")
+        envelope.verify(peer.card)
+        if header.channel.topic != topic or header.to == EVERYONE or header.to == "":
+            raise Dropped(Reason.REPLAYED, "it was signed for another topic")
+        if header.kind == HEARTBEAT:
+            self._hear_beat(peer, envelope)
+        elif header.kind == ABOUT:
+            peer.describe(envelope.payload(self.identity))
+        else:
+            header.check_terms(self.terms)
+            if header.kind not in self.terms.kinds:
+                raise Malformed(f"the strategy has no message of kind {header.kind[:48]!r}")
+            self.mailbox.put(envelope, self.identity, host, only_host=not peer.card.hosts)
+
+    def _hear_beat(self, peer: Peer, envelope: Envelope) -> None:
+        beat, name = read(Heartbeat, envelope.payload(self.identity)), self.identity.name
+        note = (
+            read(Note, beat.notes[name])
+            if name in beat.notes
+            else Note(echoes=[], pins=[], holds=[], sent=[])
+        )
+        liveness, pulse = peer.liveness, Pulse(*envelope.header.stamp)
+        known = pulse.boot in {echo.boot for echo in liveness.echoes} and peer.alive(self.period_s)
+        echoed_at = self._clock.instant(note.echoes)
+        fresh = liveness.hear(pulse, echoed_at, 2 * self.period_s)
+        if pulse.boot not in peer.greeted or (fresh and not known):
+            peer.greeted.append(pulse.boot)
+            self.on_stranger()
+        if not fresh and liveness.proven and peer.alive(self.period_s):
+            return
+        try:
+            envelope.header.check_terms(self.terms)
+            peer.mismatch = None
+        except Dropped as dropped:
+            peer.mismatch = str(dropped)
+        if fresh:
+            peer.pins = note.pins
+            peer.vouch(beat.about)
+            if peer.alive(self.period_s):
+                peer.clock_offset_s = beat.time - time.time()
+        self._compare(peer, beat, note, fresh)
+
+    def _compare(self, peer: Peer, beat: Heartbeat, note: Note, fresh: bool) -> None:
+        """Set what the peer has sent and holds against what we hold and have sent."""
+        name, theirs, kinds = self.identity.name, peer.card.name, self.terms.kinds
+        peer.sent = {
+            Channel(theirs, kind, to): Stamp(epoch, version)
+            for to, sent in ((None, beat.sent), (name, note.sent))
+            for kind, epoch, version in sent
+            if kind in kinds and not peer.mismatch
+        }
+        holds = {} if fresh else dict(peer.holds)
+        for kind, direct, epoch, version, receipt in note.holds[: 2 * len(kinds)]:
+            channel, stamp = Channel(name, kind, theirs if direct else None), Stamp(epoch, version)
+            known = max(self.stamps.get(channel, NOTHING), peer.holds.get(channel, NOTHING))
+            # A node that learns it has lost a release stops releasing, so a bare claim must not count.
+            if (fresh and stamp <= known) or (
+                stamp > known and kind in kinds and proves(self.identity, self.terms, channel, stamp, receipt)
+            ):
+                holds[channel] = stamp
+        peer.holds = holds
+        self._catch_up(peer)
+
+    def _catch_up(self, peer: Peer) -> None:
+        topics = [channel.topic for channel, stamp in peer.sent.items() if self.mailbox.lacks(channel, stamp)]
+        if peer.lacks_description and peer.liveness.proven:
+            topics.append(Channel(peer.card.name, ABOUT).topic)
+        if not topics:
+            peer.fetch_after = peer.fetch_wait_s = 0.0
+        elif time.monotonic() >= peer.fetch_after:
+            # Ever more seldom, in case what we fetch is large and is dropped each time.
+            peer.fetch_wait_s = min(2 * peer.fetch_wait_s or self.period_s / 2, LONGEST_FETCH_WAIT_S)
+            peer.fetch_after = time.monotonic() + peer.fetch_wait_s
+            self.on_behind(peer.card.name, topics)

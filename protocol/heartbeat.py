@@ -1,0 +1,107 @@
+"""Heartbeats, and what they tell of a peer. No wall clock decides anything here.
+
+Each heartbeat has a pulse: a number drawn when the node started, and the milliseconds since. It also echoes
+the last pulse heard from each peer. An echo of our own pulse proves that the heartbeat was made after that
+instant on our own monotonic clock, so a recording cannot keep a dead member alive.
+"""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from wardmesh.protocol.codec import pack, unpack
+from wardmesh.protocol.envelope import Count
+from wardmesh.protocol.errors import Malformed
+
+
+class Pulse(NamedTuple):
+    boot: Count
+    tick: Count
+
+
+class Clock:
+    """This run of this node."""
+
+    def __init__(self) -> None:
+        self._boot, self._started, self._tick = secrets.randbits(63), time.monotonic(), 0
+
+    def pulse(self) -> Pulse:
+        self._tick = max(self._tick + 1, int(1000 * (time.monotonic() - self._started)))
+        return Pulse(self._boot, self._tick)
+
+    def instant(self, echoes: list[Pulse]) -> float | None:
+        """The monotonic time of the latest of our own pulses among these."""
+        ticks = [tick for boot, tick in echoes if boot == self._boot and tick <= self._tick]
+        return self._started + max(ticks) / 1000 if ticks else None
+
+
+class Plain(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    def pack(self) -> bytes:
+        return pack(self.model_dump())
+
+
+class Note(Plain):
+    """The part of a heartbeat that is meant for one peer. Anyone may read it."""
+
+    echoes: list[Pulse] = Field(max_length=2)
+    pins: list[bytes] = Field(max_length=2)
+    """The ids of the peer's keys that the sender trusts."""
+    holds: list[tuple[str, bool, Count, Count, bytes]]
+    """Of the peer's channels: kind, whether it is direct, epoch, version, and perhaps a receipt."""
+    sent: list[tuple[str, Count, Count]]
+    """The sender's direct channels to the peer: kind, epoch and version."""
+
+
+class Heartbeat(Plain):
+    time: float
+    about: bytes
+    """The digest of the sender's current description."""
+    sent: list[tuple[str, Count, Count]]
+    """The sender's broadcasts: kind, epoch and version."""
+    notes: dict[str, bytes]
+    """Packed one by one, so that a peer decodes only its own."""
+
+
+P = TypeVar("P", bound=Plain)
+
+
+def read(model: type[P], data: bytes, max_items: int = 4096) -> P:
+    try:
+        return model.model_validate(unpack(data, max_items=max_items))
+    except ValidationError:
+        raise Malformed(f"its {model.__name__.lower()} has the wrong fields") from None
+
+
+@dataclass
+class Liveness:
+    """When a peer was last provably alive."""
+
+    heard_at: float | None = None
+    proven: Pulse | None = None
+    unproven: Pulse | None = None
+    """Perhaps the peer has restarted, and perhaps this is a recording. Echoing it settles which."""
+    _echoed_at: float = field(default=float("-inf"), repr=False)
+
+    @property
+    def echoes(self) -> list[Pulse]:
+        return [pulse for pulse in (self.proven, self.unproven) if pulse]
+
+    def hear(self, pulse: Pulse, echoed_at: float | None, lag_s: float) -> bool:
+        """Whether a heartbeat is provably the newest. An honest echo is at most `lag_s` old."""
+        same_run = self.proven is not None and pulse.boot == self.proven.boot
+        if same_run and self.proven and pulse.tick <= self.proven.tick:
+            return False
+        if echoed_at is None or (not same_run and echoed_at <= self._echoed_at):
+            if not self.unproven or pulse.boot != self.unproven.boot or pulse.tick > self.unproven.tick:
+                self.unproven = pulse
+            return False
+        if self.unproven and self.unproven.boot == pulse.boot:
+            self.unproven = None
+        self.proven, self._echoed_at = pulse, max(echoed_at, self._echoed_at)
+        self.heard_at = min(time.monotonic(), self._echoed_at + lag_s)
+        return True

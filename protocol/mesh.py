@@ -1,0 +1,180 @@
+"""The daemon's one face to the other members: publish the latest value, receive theirs, see who is there."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Self
+
+from wardmesh.protocol.envelope import Terms
+from wardmesh.protocol.errors import SetupError
+from wardmesh.protocol.exchange import Exchange
+from wardmesh.protocol.identity import Identity
+from wardmesh.protocol.mailbox import NOTHING, Held, Received
+from wardmesh.protocol.names import Channel
+from wardmesh.protocol.network import MeshSettings, Network
+from wardmesh.protocol.peer import Peer, PeerState
+from wardmesh.protocol.roster import Roster
+
+__all__ = ["Held", "Mesh", "MeshSettings", "PeerState", "Received"]
+
+
+class Mesh:
+    """Use it from one event loop, as `async with`, and keep long work off that loop."""
+
+    def __init__(
+        self,
+        *,
+        identity: Identity,
+        roster: Roster,
+        terms: Terms,
+        settings: MeshSettings | None = None,
+        held: Mapping[Channel, Held] | None = None,
+        about: Mapping[str, Any] | None = None,
+    ) -> None:
+        _check_membership(identity, roster)
+        settings = settings or MeshSettings()
+        self._about = about or {}
+        self._exchange = Exchange(identity, roster, terms, held or {}, settings.heartbeat_s)
+        self._exchange.describe(self._about)
+        self._urgent, self._stirred = asyncio.Event(), asyncio.Event()
+        self._network = Network(self._exchange, settings, self._stirred.set)
+        self._exchange.on_behind, self._exchange.on_stranger = self._network.fetch, self._urgent.set
+        self._reported: list[PeerState] = []
+
+    async def __aenter__(self) -> Self:
+        self._network.start()
+        self._network.spawn(self._beat())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._network.stop()
+
+    @property
+    def dropped(self) -> Counter[str]:
+        """How many messages were dropped, by reason."""
+        return self._exchange.dropped
+
+    def publish(self, kind: str, to: str | None, sealed: bytes) -> None:
+        """Make `sealed` the latest value of a channel. It is sent now, and again on every connect.
+
+        When members or keys change it is sealed again in memory, so the stored bytes never need renewing.
+        """
+        channel = Channel(self._exchange.identity.name, kind, to)
+        if self._exchange.say(channel, sealed):
+            self._network.publish(channel.topic)
+
+    async def receive(self) -> list[Received]:
+        """Wait for messages newer than any received before: the latest of each channel. Safe to cancel."""
+        return await self._exchange.mailbox.take()
+
+    def confirm(self, received: Received) -> None:
+        """It is stored; tell its sender so."""
+        self._exchange.mailbox.confirm(received)
+        self._urgent.set()
+
+    def reject(self, received: Received, reason: str) -> None:
+        """Its payload is unusable. It is not delivered again unless the terms change."""
+        self._exchange.drop(received.sender, "rejected", repr(reason[:300]))
+
+    async def update(
+        self,
+        *,
+        roster: Roster | None = None,
+        terms: Terms | None = None,
+        identity: Identity | None = None,
+        about: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Change any of these while running. A member left out of the roster is cut off at once."""
+        exchange = self._exchange
+        identity, roster = identity or exchange.identity, roster or exchange.roster
+        _check_membership(identity, roster)
+        self._network.prepare(identity, roster)
+        self._about = self._about if about is None else about
+        topics = [*exchange.update(identity, roster, terms or exchange.terms), exchange.describe(self._about)]
+        await self._network.update()
+        for topic in topics:
+            self._network.publish(topic)
+        self._urgent.set()
+        self._stirred.set()
+
+    def peers(self) -> list[PeerState]:
+        return [self._state(peer) for peer in self._exchange.peers.values()]
+
+    async def changed(self) -> None:
+        """Wait until `peers` differs from when this last returned, in more than its ages and clocks."""
+        while True:
+            self._stirred.clear()
+            states = [replace(state, heard_s=None, clock_offset_s=None) for state in self.peers()]
+            if states != self._reported:
+                self._reported = states
+                return
+            await asyncio.sleep(self._gap_s)
+            await self._stirred.wait()
+
+    async def flush(self, timeout_s: float) -> bool:
+        """Wait until every live peer has confirmed all our latest messages; False if time ran out."""
+        self._network.publish(self._exchange.beat())
+        deadline = time.monotonic() + timeout_s
+        while True:
+            await asyncio.sleep(0.02)
+            done = not any(map(self._lags, self._exchange.peers.values()))
+            if done or time.monotonic() >= deadline:
+                return done
+
+    @property
+    def _gap_s(self) -> float:
+        """The least time between heartbeats, each of which costs every peer a signature check."""
+        return min(self._exchange.period_s, max(0.1, 0.03 * len(self._exchange.roster)))
+
+    async def _beat(self) -> None:
+        while True:
+            self._urgent.clear()
+            self._network.publish(self._exchange.beat())
+            self._stirred.set()  # a peer may have gone quiet
+            await asyncio.sleep(self._gap_s)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._exchange.period_s - self._gap_s):
+                    await self._urgent.wait()
+
+    def _lags(self, peer: Peer) -> bool:
+        # One that has only just connected has not yet had time to prove that it is alive.
+        reachable = self._network.reaches(peer.card.name) and peer.liveness.heard_at is None
+        if peer.mismatch or not (reachable or peer.alive(self._exchange.period_s)):
+            return False
+        return any(
+            peer.holds.get(channel, NOTHING) < stamp
+            for channel, stamp in self._exchange.stamps.items()
+            if channel.to in (None, peer.card.name)
+        )
+
+    def _state(self, peer: Peer) -> PeerState:
+        exchange, name = self._exchange, peer.card.name
+        connected, alive = self._network.reaches(name), peer.alive(exchange.period_s)
+        problem = peer.mismatch if connected else self._network.problem(name)
+        if connected and not alive and not problem:
+            problem = (
+                f"{name} has not answered our heartbeats; it is stopped or frozen, cannot reach our broker, "
+                "or lacks our current card"
+            )
+        return PeerState(
+            name=name,
+            connected=connected,
+            heard_s=peer.heard_s(),
+            alive=alive,
+            problem=problem,
+            holds=peer.holds,
+            about=peer.about,
+            clock_offset_s=peer.clock_offset_s,
+            offered=peer.offered,
+            pins_our_keys=all(key.id in peer.pins for key in exchange.roster[exchange.identity.name].keys),
+        )
+
+
+def _check_membership(identity: Identity, roster: Roster) -> None:
+    if roster.owner(identity.active.der) != identity.name:
+        raise SetupError(
+            f"{identity.path}: the roster has no card of {identity.name} with this key; add its card"
+        )

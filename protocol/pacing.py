@@ -1,0 +1,44 @@
+"""Limits on what one peer can make this node spend: processor time, and lines in the log."""
+
+import logging
+import time
+from collections.abc import Hashable
+
+SHARE = 0.1
+"""Of one core, for each member's traffic in the long run."""
+BURST_S = 0.5
+LOG_EVERY_S = 60.0
+
+
+class Allowance:
+    """Processor time for one member's traffic. Charging time covers many small packets and few large ones.
+
+    It outlives a connection, or reconnecting would renew it.
+    """
+
+    def __init__(self) -> None:
+        self._settled_at = 0.0
+
+    def charge(self, cpu_s: float) -> float:
+        """How long to leave the member unread now."""
+        now = time.monotonic()
+        self._settled_at = max(self._settled_at, now) + cpu_s / SHARE
+        return max(0.0, self._settled_at - now - BURST_S / SHARE)
+
+
+class SparseLog:
+    """Warns of each kind of trouble at once, and then at most once a minute, with a count."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        self._logger = logger
+        self._troubles: dict[Hashable, tuple[float, int]] = {}
+
+    def warn(self, trouble: Hashable, message: str) -> None:
+        """There must be few values of `trouble`: never take it from what a peer wrote."""
+        now = time.monotonic()
+        due, skipped = self._troubles.get(trouble, (now, 0))
+        if now < due:
+            self._troubles[trouble] = (due, skipped + 1)
+            return
+        self._troubles[trouble] = (now + LOG_EVERY_S, 0)
+        self._logger.warning("%s%s", message, f" (and {skipped:,} more like it)" if skipped else "")

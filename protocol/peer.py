@@ -1,0 +1,114 @@
+"""What this node knows of one peer."""
+
+import hashlib
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from wardmesh.protocol.errors import SetupError
+from wardmesh.protocol.heartbeat import Liveness, Plain, read
+from wardmesh.protocol.names import Channel, Stamp
+from wardmesh.protocol.roster import Card
+
+MISSED_BEATS = 5
+
+
+@dataclass(frozen=True)
+class PeerState:
+    name: str
+    connected: bool
+    """We have a link to a broker that carries its messages."""
+    heard_s: float | None
+    """Seconds since it was last provably alive and hearing us; None if never in this run."""
+    alive: bool
+    problem: str | None
+    """Why nothing is learned from it, with the likely remedy."""
+    holds: Mapping[Channel, Stamp]
+    """Our channels, as it has stored them. A stamp past our own is proven by our own signature."""
+    about: Mapping[str, Any] | None
+    """Its public description: signed by it, and otherwise unchecked."""
+    clock_offset_s: float | None
+    """How far its clock is ahead of ours."""
+    offered: Card | None
+    """Its card with other keys, signed by the newest key that we pin. Nothing trusts it until `update`."""
+    pins_our_keys: bool
+    """It trusts every key on our card. Once all do, a rotation can finish."""
+
+
+class Description(Plain):
+    """The payload of an `_about` message."""
+
+    about: dict[str, Any]
+    card: dict[str, Any]
+
+
+def digest(payload: bytes) -> bytes:
+    return hashlib.sha256(payload).digest()[:16]
+
+
+@dataclass
+class Peer:
+    card: Card
+    liveness: Liveness = field(default_factory=Liveness)
+    holds: dict[Channel, Stamp] = field(default_factory=dict)
+    sent: dict[Channel, Stamp] = field(default_factory=dict)
+    """Its channels, as its last heartbeat had them."""
+    greeted: deque[int] = field(default_factory=lambda: deque(maxlen=4))
+    """The runs of it that have had a prompt heartbeat from us."""
+    pins: list[bytes] = field(default_factory=list)
+    clock_offset_s: float | None = None
+    mismatch: str | None = None
+    """How its terms differ from ours."""
+    fetch_after: float = 0.0
+    fetch_wait_s: float = 0.0
+    about: Mapping[str, Any] | None = None
+    _announced: Card | None = None
+    _described: bytes = b""
+    _vouched: bytes = b""
+    _candidate: bytes = b""
+
+    def heard_s(self) -> float | None:
+        heard_at = self.liveness.heard_at
+        return None if heard_at is None else time.monotonic() - heard_at
+
+    def alive(self, period_s: float) -> bool:
+        heard_s = self.heard_s()
+        return heard_s is not None and heard_s < MISSED_BEATS * period_s
+
+    @property
+    def lacks_description(self) -> bool:
+        return self._described != self._vouched
+
+    @property
+    def offered(self) -> Card | None:
+        announced = self._announced
+        if announced is None or announced.keys == self.card.keys or not announced.follows(self.card):
+            return None
+        # Only a heartbeat shows that this is no recording, made before the rotation finished.
+        if self.lacks_description or announced.keys[0].id not in {key.id for key in self.card.keys}:
+            return None
+        return self.card.model_copy(update={"keys": announced.keys})
+
+    def describe(self, payload: bytes) -> None:
+        """An old description can be replayed, so one replaces another only when a heartbeat names it."""
+        fingerprint = digest(payload)
+        if fingerprint == self._described:
+            return
+        if self._described and fingerprint != self._vouched:
+            self._candidate = payload
+            return
+        self._described, self._candidate = fingerprint, b""
+        description = read(Description, payload, max_items=200_000)
+        self.about, self._announced = description.about, None
+        if description.card.get("keys") != [key.model_dump() for key in self.card.keys]:
+            with suppress(SetupError):
+                self._announced = Card.parse(description.card, self.card.name)
+
+    def vouch(self, fingerprint: bytes) -> None:
+        self._vouched = fingerprint
+        if self._candidate and self.lacks_description:
+            candidate, self._candidate = self._candidate, b""
+            self.describe(candidate)

@@ -1,0 +1,100 @@
+"""The embedded broker's memory: the latest value of each topic, and who has yet to get it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+
+import mqtt5
+
+from wardmesh.protocol.access import Access, matches, readable
+
+MAX_FILTERS = 1024
+GUEST_PACKETS = 3
+"""A guest's retained messages may together be this many times the largest packet."""
+
+
+class Subscriber:
+    """One reader. A topic waits for it at most once, so a slow reader costs no memory and ends up current."""
+
+    def __init__(self, member: str) -> None:
+        self.member = member
+        self.filters: set[str] = set()
+        self.waiting: dict[str, bytes] = {}
+        self.wake = asyncio.Event()
+        self._readable = readable(member)
+        self._wanted: dict[str, bool] = {}
+
+    def subscribe(self, pattern: str) -> bool:
+        if pattern not in self.filters and (len(self.filters) >= MAX_FILTERS or len(pattern) > 256):
+            return False
+        self.filters.add(pattern)
+        self._wanted.clear()
+        return True
+
+    def unsubscribe(self, pattern: str) -> None:
+        self.filters.discard(pattern)
+        self._wanted.clear()
+
+    def offer(self, topic: str, packet: bytes) -> None:
+        if topic not in self._wanted:
+            self._wanted[topic] = all(
+                any(matches(pattern, topic) for pattern in patterns)
+                for patterns in (self._readable, self.filters)
+            )
+        if self._wanted[topic]:
+            # To the back of the line, so that a heartbeat never overtakes a message that it announces.
+            self.waiting.pop(topic, None)
+            self.waiting[topic] = packet
+            self.wake.set()
+
+
+class Retained:
+    """Each message is encoded once, and all its readers share those bytes."""
+
+    def __init__(self, access: Access, on_guest: Callable[[str, bytes], None]) -> None:
+        self.access = access
+        self.subscribers: set[Subscriber] = set()
+        self._on_guest = on_guest
+        self._packets: dict[str, bytes] = {}
+        self._bytes: Counter[str] = Counter()
+
+    def publish(self, member: str, topic: str, payload: bytes, *, retain: bool = True) -> bool:
+        """Whether it was allowed."""
+        if self.access.writable.get(topic) != member:
+            return False
+        packet = mqtt5.PublishPacket(topic, payload, retain=retain).write()
+        if retain and not self._keep(member, topic, packet if payload else b""):
+            return False
+        for subscriber in self.subscribers:
+            subscriber.offer(topic, packet)
+        if member != self.access.host:
+            self._on_guest(topic, payload)
+        return True
+
+    def replay(self, subscriber: Subscriber, pattern: str) -> None:
+        for topic, packet in self._packets.items():
+            if matches(pattern, topic):
+                subscriber.offer(topic, packet)
+
+    def payloads(self, pattern: str) -> list[tuple[str, bytes]]:
+        """What the host would get by subscribing."""
+        packets = (packet for topic, packet in self._packets.items() if matches(pattern, topic))
+        read = (mqtt5.read(memoryview(packet))[0] for packet in packets)
+        return [(each.topic, each.payload) for each in read if isinstance(each, mqtt5.PublishPacket)]
+
+    def update(self, access: Access) -> None:
+        """Forget each topic that no longer exists, such as those of a revoked guest."""
+        for topic in self._packets.keys() - access.writable.keys():
+            self._keep(self.access.writable[topic], topic, b"")
+        self.access = access
+
+    def _keep(self, member: str, topic: str, packet: bytes) -> bool:
+        growth = len(packet) - len(self._packets.get(topic, b""))
+        quota = GUEST_PACKETS * self.access.terms.max_packet_bytes
+        if growth > 0 and member != self.access.host and self._bytes[member] + growth > quota:
+            return False
+        self._bytes[member] += growth
+        self._packets.pop(topic, None)
+        if packet:
+            self._packets[topic] = packet
+        return True

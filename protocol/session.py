@@ -1,0 +1,169 @@
+"""One member's MQTT 5 session with the embedded broker, after TLS has said who it is."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+import mqtt5
+
+from wardmesh.protocol.errors import Dropped, Malformed, Reason
+from wardmesh.protocol.pacing import Allowance
+from wardmesh.protocol.retained import Retained, Subscriber
+from wardmesh.protocol.tasks import race
+
+MAX_KEEPALIVE_S = 600
+MAX_REQUEST_BYTES = 128 << 10
+"""Of any packet but a PUBLISH."""
+CLOCK_PROPERTY = "wardmesh-time-ms"
+
+_PUBLISH = 3
+_SLICE = 256 << 10
+
+
+class Session:
+    """QoS 1 is acknowledged, everything is delivered at QoS 0, and nothing outlives the connection."""
+
+    def __init__(
+        self,
+        member: str,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        retained: Retained,
+        allowance: Allowance,
+    ) -> None:
+        self._member, self._reader, self._writer = member, reader, writer
+        self._retained, self._allowance = retained, allowance
+        self._subscriber = Subscriber(member)
+        self._turn = asyncio.Lock()
+        self._will: mqtt5.Will | None = None
+        self._patience_s = 30.0
+
+    async def run(self, admitted: Callable[[], None]) -> None:
+        """Serve until the member leaves. `admitted` is called if it is more than a probe."""
+        if not await self._greet(await self._next()):
+            return
+        admitted()
+        self._retained.subscribers.add(self._subscriber)
+        try:
+            await race(self._serve(), self._deliver())
+        finally:
+            self._retained.subscribers.discard(self._subscriber)
+            if will := self._will:
+                self._retained.publish(self._member, will.topic, will.payload or b"", retain=will.retain)
+
+    async def _greet(self, data: bytes) -> bool:
+        connect = _decode(data)
+        if not isinstance(connect, mqtt5.ConnectPacket):
+            raise Malformed("its first packet is not CONNECT")
+        access, code = self._retained.access, mqtt5.ConnAckReasonCode.SUCCESS
+        if connect.authentication_method is not None:
+            code = mqtt5.ConnAckReasonCode.BAD_AUTHENTICATION_METHOD
+        elif connect.will and access.writable.get(connect.will.topic) != self._member:
+            code = mqtt5.ConnAckReasonCode.NOT_AUTHORIZED
+        keepalive = min(connect.keep_alive or MAX_KEEPALIVE_S, MAX_KEEPALIVE_S)
+        self._patience_s, self._will = 1.5 * keepalive, connect.will
+        answer = mqtt5.ConnAckPacket(
+            reason_code=code,
+            assigned_client_id=None if connect.client_id else self._member,
+            server_keep_alive=None if keepalive == connect.keep_alive else keepalive,
+            max_qos=mqtt5.QoS.AT_LEAST_ONCE,
+            max_packet_size=access.terms.max_packet_bytes,
+            subscription_id_available=False,
+            shared_subscription_available=False,
+            user_properties=[(CLOCK_PROPERTY, str(time.time_ns() // 1_000_000))],
+        )
+        await self._send(answer.write())
+        return code == mqtt5.ConnAckReasonCode.SUCCESS
+
+    async def _serve(self) -> None:
+        while await self._serve_one():
+            pass
+
+    async def _serve_one(self) -> bool:
+        data = await self._next()
+        started = time.thread_time()
+        packet = _decode(data)
+        if isinstance(packet, mqtt5.DisconnectPacket):
+            if packet.reason_code == mqtt5.DisconnectReasonCode.NORMAL_DISCONNECTION:
+                self._will = None
+            return False
+        answer = self._answer(packet)
+        # Reading, decrypting and forwarding happen out of sight, so they are estimated.
+        pause = self._allowance.charge(time.thread_time() - started + 50e-6 + 3e-9 * len(data))
+        del data, packet
+        if answer:
+            async with asyncio.timeout(self._patience_s):
+                await self._send(answer.write())
+        await asyncio.sleep(pause)  # even for no time, or buffered packets would keep the loop
+        return True
+
+    async def _next(self) -> bytes:
+        """One whole packet. Its length is read here, so that one too long is refused before its body."""
+        async with asyncio.timeout(self._patience_s):
+            header = await self._reader.readexactly(2)
+            while header[-1] & 0x80 and len(header) < 5:
+                header += await self._reader.readexactly(1)
+            length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[1:]))
+            access = self._retained.access
+            large = header[0] >> 4 == _PUBLISH and access.host in self._brokers()
+            if len(header) + length > (access.terms.max_packet_bytes if large else MAX_REQUEST_BYTES):
+                raise Dropped(Reason.OVERSIZE, f"a packet of {length:,} bytes")
+            return header + await self._reader.readexactly(length)
+
+    def _brokers(self) -> tuple[str, ...]:
+        roster = self._retained.access.roster
+        return roster[self._member].brokers if self._member in roster else ()
+
+    def _answer(self, packet: mqtt5.Packet) -> Any:
+        match packet:
+            case mqtt5.PublishPacket() if packet.qos != mqtt5.QoS.EXACTLY_ONCE:
+                done = self._retained.publish(
+                    self._member, packet.topic, packet.payload, retain=packet.retain
+                )
+                code = mqtt5.PubAckReasonCode.SUCCESS if done else mqtt5.PubAckReasonCode.NOT_AUTHORIZED
+                return packet.packet_id and mqtt5.PubAckPacket(packet.packet_id, reason_code=code)
+            case mqtt5.SubscribePacket() if 0 < len(packet.topic_filters) <= 1024:
+                return mqtt5.SubAckPacket(packet.packet_id, list(map(self._subscribe, packet.topic_filters)))
+            case mqtt5.UnsubscribePacket() if packet.patterns:
+                for pattern in packet.patterns:
+                    self._subscriber.unsubscribe(pattern)
+                codes = [mqtt5.UnsubAckReasonCode.SUCCESS] * len(packet.patterns)
+                return mqtt5.UnsubAckPacket(packet.packet_id, codes)
+            case mqtt5.PingReqPacket():
+                return mqtt5.PingRespPacket()
+        raise Malformed(f"an unexpected {type(packet).__name__}")
+
+    def _subscribe(self, wanted: mqtt5.TopicFilter) -> mqtt5.SubAckReasonCode:
+        if not self._subscriber.subscribe(wanted.pattern):
+            return mqtt5.SubAckReasonCode.QUOTA_EXCEEDED
+        if wanted.retain_handling != mqtt5.RetainHandling.SEND_NEVER:
+            self._retained.replay(self._subscriber, wanted.pattern)
+        return mqtt5.SubAckReasonCode.GRANTED_QOS_AT_MOST_ONCE
+
+    async def _deliver(self) -> None:
+        subscriber = self._subscriber
+        while await subscriber.wake.wait():
+            subscriber.wake.clear()
+            while subscriber.waiting:
+                await self._send(subscriber.waiting.pop(next(iter(subscriber.waiting))))
+
+    async def _send(self, packet: bytes) -> None:
+        """In slices, so that a stalled reader holds no encrypted copy of a large message."""
+        async with self._turn:
+            view = memoryview(packet)
+            for start in range(0, len(view), _SLICE):
+                if self._writer.is_closing():
+                    raise ConnectionResetError
+                self._writer.write(view[start : start + _SLICE])
+                await self._writer.drain()
+                if len(view) > _SLICE:
+                    # Subscribing again and again to a large message is a flood too.
+                    await asyncio.sleep(self._allowance.charge(1e-9 * _SLICE))
+
+
+def _decode(data: bytes) -> mqtt5.Packet:
+    try:
+        return mqtt5.read(memoryview(data))[0]
+    except (ValueError, IndexError):
+        raise Malformed("a packet that is not MQTT 5") from None

@@ -1,0 +1,23 @@
+"""Ending tasks. Before Python 3.13, a TaskGroup loses a cancellation that meets a failure."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from typing import Any
+
+
+async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
+    """Cancel them, and wait until they have cleaned up."""
+    ending = list(tasks)
+    for task in ending:
+        task.cancel()
+    await asyncio.gather(*ending, return_exceptions=True)
+
+
+async def race(*work: Awaitable[Any]) -> Any:
+    """Return or raise as the first to end does, having cancelled the rest."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
+    finally:
+        await cancel(tasks)
