@@ -63,7 +63,7 @@ def check_frame(
 def check_table(
     table: Table, schema: Schema, absent: frozenset[str], purpose: Purpose, extra: Sequence[str]
 ) -> Iterator[Checked]:
-    """At least one chunk. A fault of the whole table is raised before the last, so a small one yields none."""
+    """At least one chunk. A fault of the whole table is raised before the last chunk is given."""
     rules = rules_for(schema)
     places = rules.bind(table, absent, purpose)
     extra_places = locate(extra, table)

@@ -1,0 +1,119 @@
+"""`wardmesh check`: what the daemon would make of a file."""
+
+import sys
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import typer
+
+if TYPE_CHECKING:
+    from wardmesh.streams.checked import Checked, Quality, Refusal
+    from wardmesh.streams.schema import Schema
+
+app = typer.Typer()
+
+_REFUSALS_SHOWN = 10
+
+
+@app.command()
+def check(
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, gzip, Parquet, JSON Lines or xlsx.")],
+    schema: Annotated[Path, typer.Option(help="The consortium's schema.")],
+    print_rows: Annotated[bool, typer.Option("--print", help="Write the cleaned rows as CSV.")] = False,
+    absent: Annotated[
+        list[str] | None, typer.Option(help="A column that this hospital does not record. Repeatable.")
+    ] = None,
+) -> None:
+    """Say what is wrong with a data file, using the daemon's own reader."""
+    from wardmesh.streams.errors import InputError
+    from wardmesh.streams.files import read_chunks
+    from wardmesh.streams.schema import Schema
+
+    agreed = Schema.load(schema)
+    if unknown := set(absent or ()) - {*agreed.columns, agreed.time}:
+        raise InputError(f"--absent: {schema} has no column {min(unknown)!r}; check its spelling")
+    findings = _Findings()
+    for number, chunk in enumerate(
+        read_chunks(file, agreed, absent=frozenset(absent or ()), purpose="learn")
+    ):
+        findings.add(chunk)
+        if print_rows:
+            _print(chunk, agreed, header=number == 0)
+    if not findings.labels.total() and not findings.late_labels:
+        first = findings.examples[0] if findings.examples else None
+        cause = (
+            f"all {findings.reasons.total():,} are refused. Row {first.row}: {first.reason}"
+            if first
+            else "export it again"
+        )
+        raise InputError(f"{file}: no usable row; {cause}")
+    findings.write(file, agreed, sys.stderr if print_rows else sys.stdout)
+
+
+def _print(chunk: "Checked", schema: "Schema", header: bool) -> None:
+    import pandas as pd
+
+    from wardmesh.streams.export import to_frame, write_csv
+
+    frame = to_frame(chunk.records, schema)
+    if len(chunk.late_labels):
+        frame = pd.concat([frame, to_frame(chunk.late_labels, schema)]).reindex(columns=frame.columns)
+    write_csv(frame, sys.stdout.buffer, header)
+
+
+@dataclass
+class _Findings:
+    labels: Counter[int] = field(default_factory=Counter)
+    late_labels: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+    examples: "list[Refusal]" = field(default_factory=list)
+    quality: "dict[str, Quality]" = field(default_factory=dict)
+
+    def add(self, chunk: "Checked") -> None:
+        self.labels.update(chunk.records.labels.tolist())
+        self.late_labels += len(chunk.late_labels)
+        self.reasons.update(refusal.reason for refusal in chunk.refused)
+        self.examples += chunk.refused[: _REFUSALS_SHOWN - len(self.examples)]
+        for name, counts in chunk.quality.items():
+            self.quality[name] = counts.plus(self.quality[name]) if name in self.quality else counts
+
+    def write(self, file: Path, schema: "Schema", out: TextIO) -> None:
+        late = f", {self.late_labels:,} late labels" if self.late_labels else ""
+        lines = [f"{file}: {self.labels.total():,} records{late}, {self.reasons.total():,} rows refused"]
+        if self.labels.total():
+            lines += [self._label_line(schema), *self._column_lines()]
+        if self.reasons:
+            lines += ["", "Refused:", *(f"{n:>9,}  {reason}" for reason, n in self.reasons.most_common())]
+            lines += ["", *(f"row {one.row}: {_excerpt(one)}" for one in self.examples)]
+        print("\n".join(lines), file=out)
+
+    def _label_line(self, schema: "Schema") -> str:
+        from wardmesh.streams.records import UNLABELLED
+
+        counts = [f"{self.labels[code]:,} are {name!r}" for code, name in enumerate(schema.classes)]
+        if self.labels[UNLABELLED]:
+            fate = "wait for one" if schema.id else "cannot be learned from"
+            counts.append(f"{self.labels[UNLABELLED]:,} have no label and {fate}")
+        return f"{schema.label}: {', '.join(counts)}"
+
+    def _column_lines(self) -> list[str]:
+        flawed = {name: counts[1:] for name, counts in self.quality.items() if any(counts[1:])}
+        if not flawed:
+            return ["No value is missing, out of range or unknown."]
+        width = max(len("column"), *map(len, flawed))
+        return [
+            "",
+            f"{'column':<{width}}{'missing':>14}{'out of range':>14}{'unknown':>14}",
+            *(name.ljust(width) + "".join(f"{n:>14,}" for n in three) for name, three in flawed.items()),
+            'Values out of range or unknown are read as missing, or in a category as "other".',
+        ]
+
+
+def _excerpt(refusal: "Refusal") -> str:
+    """The cell at fault, or else the start of the row. `repr` keeps control characters from the terminal."""
+    named = {
+        name: cell for name, cell in refusal.cells.items() if repr(name) in refusal.reason.split(" is ")[0]
+    }
+    return ", ".join(f"{name} = {cell!r}" for name, cell in (named or refusal.cells).items())[:160]
