@@ -38,6 +38,23 @@ def mimic(
 
 
 @prepare.command()
+def nhamcs(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="ZIP...", help="CDC's yearly files, such as ed2019_sas.zip.")
+    ],
+    out: Out,
+) -> None:
+    """Build ed_visits.parquet and a schema for each outcome from CDC's files."""
+    from wardmesh.streams.nhamcs import OUTCOMES, TABLE_FILE, prepare_nhamcs
+
+    table = prepare_nhamcs(files, out)
+    for year, visits in table.groupby("year"):
+        shares = ", ".join(f"{visits[outcome].mean():.1%} {outcome}" for outcome in OUTCOMES)
+        print(f"{len(visits):>11,}  visits in {year}: {shares}")
+    print(f"Wrote {TABLE_FILE}, {', '.join(f'{outcome}.toml' for outcome in OUTCOMES)} in {out}.")
+
+
+@prepare.command()
 def cohort(
     out: Out,
     visits: Annotated[int, typer.Option(help="Emergency stays to draw.")] = 50_000,

@@ -131,7 +131,8 @@ def _trait(rng: Generator, hospitals: int) -> Numbers:
 
 
 def _ward_stay(rng: Generator, severity: Numbers) -> Indices:
-    return np.rint(rng.lognormal(np.log(2.2 * 1440) + 0.3 * severity, 0.85)).astype(np.int64) * 60
+    minutes: Numbers = rng.lognormal(np.log(2.2 * 1440) + 0.3 * severity, 0.85)
+    return minutes.round().astype(np.int64) * 60
 
 
 def _vitals(

@@ -47,7 +47,7 @@ def _draw_admissions(charts: Charts) -> _Admissions:
     """Those that began in the ED, then planned ones and transfers, each some time before a visit."""
     rng, visits = charts.rng, charts.visits
     urgent = np.flatnonzero(visits.admitted)
-    rate = 0.14 + 0.125 * charts.patients.conditions.sum(axis=1)[visits.patient]
+    rate = 0.21 + 0.125 * charts.patients.conditions.sum(axis=1)[visits.patient]
     later = np.repeat(np.arange(len(rate)), rng.poisson(rate))
     end = visits.arrival[later] - rng.integers(24, 1_800 * 24, len(later)) * _HOUR
     start = end - rng.integers(12, 8 * 24, len(later)) * _HOUR

@@ -35,8 +35,15 @@ _DRUGS = Layout(("ed",), {"stay_id": "id", "name": "text", "gsn": "text"}, ("sta
 TRIAGE_TABLES = {
     "edstays": Layout(
         ("ed",),
-        {**_STAY, "hadm_id": "id", "intime": "time", "outtime": "time"}
-        | {"gender": "text", "disposition": "text", SYNTHETIC_MARK: "text"},
+        {
+            **_STAY,
+            "hadm_id": "id",
+            "intime": "time",
+            "outtime": "time",
+            "gender": "text",
+            "disposition": "text",
+            SYNTHETIC_MARK: "text",
+        },
         (*_STAY, "intime", "outtime"),
         key="stay_id",
         optional=("gender", "disposition", SYNTHETIC_MARK),
@@ -49,15 +56,26 @@ TRIAGE_TABLES = {
     ),
     "patients": Layout(
         ("hosp", "core"),
-        {"subject_id": "id", "gender": "text", "anchor_age": "number", "anchor_year": "number"}
-        | {"anchor_year_group": "text", "dod": "time"},
+        {
+            "subject_id": "id",
+            "gender": "text",
+            "anchor_age": "number",
+            "anchor_year": "number",
+            "anchor_year_group": "text",
+            "dod": "time",
+        },
         ("subject_id", "anchor_age", "anchor_year", "anchor_year_group"),
         key="subject_id",
     ),
     "admissions": Layout(
         ("hosp", "core"),
-        {**_ADMISSION, "admittime": "time", "dischtime": "time"}
-        | {"deathtime": "time", "hospital_expire_flag": "number"},
+        {
+            **_ADMISSION,
+            "admittime": "time",
+            "dischtime": "time",
+            "deathtime": "time",
+            "hospital_expire_flag": "number",
+        },
         (*_ADMISSION,),
         key="hadm_id",
     ),

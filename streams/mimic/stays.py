@@ -33,12 +33,12 @@ class Stays:
         self._patients = pd.Index(self.rows["subject_id"].unique().astype(np.int64))
         self._stays = pd.Index(_ids(self.rows, "stay_id"))
         self.patient = self.patient_of(self.rows)
-        own = self._pairs(self.rows[self.admitted], "hadm_id")
-        known = self._pairs(tables["admissions"], "hadm_id")
+        own = self._pairs(self.rows[self.admitted])
+        known = self._pairs(tables["admissions"])
         self._admissions = pd.Index(pd.unique(np.concatenate([own, known[known >= 0]])))
         self.admission_count = len(self._admissions)
         self.admission = np.full(len(self), -1)
-        self.admission[self.admitted] = self._admissions.get_indexer(pd.Index(own))
+        self.admission[self.admitted] = _places(own, self._admissions)
 
         self.patient_row = self._join("patients", self.patient_of(tables["patients"]), self.patient)
         self.admission_row = self._join("admissions", self.admission_of(tables["admissions"]), self.admission)
@@ -52,16 +52,16 @@ class Stays:
 
     def patient_of(self, table: pd.DataFrame) -> Rows:
         """Each row's patient, numbered from 0, or -1 for one who has no ED stay. So for the next two."""
-        return self._patients.get_indexer(pd.Index(_ids(table, "subject_id")))
+        return _places(_ids(table, "subject_id"), self._patients)
 
     def stay_of(self, table: pd.DataFrame) -> Rows:
-        return self._stays.get_indexer(pd.Index(_ids(table, "stay_id")))
+        return _places(_ids(table, "stay_id"), self._stays)
 
     def admission_of(self, table: pd.DataFrame) -> Rows:
-        return self._admissions.get_indexer(pd.Index(self._pairs(table, "hadm_id")))
+        return _places(self._pairs(table), self._admissions)
 
-    def _pairs(self, table: pd.DataFrame, column: str) -> NDArray[np.int64]:
-        return self.patient_of(table) * ID_LIMIT + _ids(table, column)
+    def _pairs(self, table: pd.DataFrame) -> NDArray[np.int64]:
+        return self.patient_of(table) * ID_LIMIT + _ids(table, "hadm_id")
 
     def _join(self, name: str, theirs: Rows, ours: Rows) -> pd.DataFrame:
         """The table's row for each stay, blank where there is none."""
@@ -93,3 +93,7 @@ def _keys(owners: Rows, times: Times) -> NDArray[np.int64]:
 
 def _ids(table: pd.DataFrame, column: str) -> NDArray[np.int64]:
     return table[column].to_numpy().astype(np.int64)
+
+
+def _places(ids: NDArray[np.int64], index: "pd.Index[Any]") -> Rows:
+    return index.get_indexer(pd.Index(ids, copy=False))

@@ -23,7 +23,7 @@ Tables = Mapping[str, pd.DataFrame]
 """By PhysioNet's names. Text is categorical, and times are whole seconds."""
 
 ID_LIMIT = 1 << 39
-_BLANKS = ["", "NA", "N/A", "NaN", "nan", "NULL", "null", "NaT", "\\N", "___"]
+_BLANKS = [*pyarrow.csv.ConvertOptions().null_values, "NaT", "\\N", "___"]
 _TYPES = {
     # A table that has been through pandas spells a hadm_id as 23300884.0.
     "id": pa.float64(),
@@ -32,7 +32,7 @@ _TYPES = {
     "text": pa.dictionary(pa.int32(), pa.string()),
 }
 _EXPECTED = {
-    "id": "a whole number",
+    "id": f"a whole number from 0 to {ID_LIMIT - 1:,}",
     "number": "a number",
     "time": "a time such as 2150-01-31 23:59:00",
     "text": "UTF-8 text",
@@ -68,7 +68,7 @@ def _read(path: Path, layout: Layout) -> pd.DataFrame:
                 raise InputError(f"{path}: the comma-separated header has no column {name}; {_REMEDY}")
         table = pyarrow.csv.read_csv(
             path,
-            pyarrow.csv.ReadOptions(use_threads=False, column_names=header, skip_rows=1),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=8 << 20, column_names=header, skip_rows=1),
             pyarrow.csv.ParseOptions(newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
                 column_types={name: _TYPES[kind] for name, kind in layout.columns.items()},
@@ -76,6 +76,8 @@ def _read(path: Path, layout: Layout) -> pd.DataFrame:
                 include_missing_columns=True,
                 null_values=_BLANKS,
                 strings_can_be_null=True,
+                # R's readr marks every time that it writes as UTC.
+                timestamp_parsers=[pyarrow.csv.ISO8601, "%Y-%m-%dT%H:%M:%SZ"],
             ),
         )
     except pa.ArrowInvalid as error:
@@ -99,12 +101,7 @@ def _explain(message: str, header: list[str], layout: Layout) -> str:
 def _usable(name: str, path: Path, frame: pd.DataFrame, account: Account) -> pd.DataFrame:
     layout = LAYOUTS[name]
     account.add("Read", len(frame), f"rows of {path}", always=True)
-    for column in (column for column, kind in layout.columns.items() if kind == "id"):
-        ids = frame[column].to_numpy()
-        wrong = (ids < 0) | (ids >= ID_LIMIT) | (ids > np.floor(ids))
-        if wrong.any():
-            place = f"row {wrong.argmax() + 2}, column {column}"
-            raise InputError(f"{path}: {place}: expected a whole number from 0 to {ID_LIMIT:,}; {_REMEDY}")
+    _check_numbers(path, frame, layout)
     blank = frame[list(layout.filled)].isna().any(axis=1)
     if account.add("Left out", blank.sum(), f"rows of {name} with a blank among {', '.join(layout.filled)}"):
         frame = frame[~blank]
@@ -113,3 +110,18 @@ def _usable(name: str, path: Path, frame: pd.DataFrame, account: Account) -> pd.
         if account.add("Left out", repeated.sum(), f"rows of {name} that repeat an earlier {layout.key}"):
             frame = frame[~repeated]
     return frame.reset_index(drop=True)
+
+
+def _check_numbers(path: Path, frame: pd.DataFrame, layout: Layout) -> None:
+    for name, kind in layout.columns.items():
+        if kind in ("id", "number"):
+            cells = frame[name].to_numpy()
+            wrong = (
+                (cells < 0) | (cells >= ID_LIMIT) | (cells > np.floor(cells))
+                if kind == "id"
+                else np.isinf(cells)
+            )
+            if wrong.any():
+                raise InputError(
+                    f"{path}: row {wrong.argmax() + 2}, column {name}: expected {_EXPECTED[kind]}; {_REMEDY}"
+                )
