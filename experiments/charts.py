@@ -4,6 +4,7 @@ from io import BytesIO
 
 import numpy as np
 from matplotlib import rc_context
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -28,6 +29,7 @@ _STYLE = {
     "axes.edgecolor": "#94a3b8",
     "axes.titlesize": 10.5,
     "axes.titlelocation": "left",
+    "axes.titley": 1.0,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     "grid.color": "#e2e8f0",
@@ -47,19 +49,26 @@ def draw(chart: Chart | Heatmap) -> bytes:
 def _panels(chart: Chart) -> Figure:
     across = 2 if len(chart.panels) == 4 else min(len(chart.panels), PANELS_ACROSS)
     down = -(-len(chart.panels) // across)
-    figure = Figure((WIDTH, 0.7 + 2.5 * down), layout="constrained")
+    slanted = _crowded(chart.panels[0])
+    # Margins are set by hand, in inches: an automatic layout draws everything twice.
+    above, plot, below = 0.7, 1.9, 1.25 if slanted else 0.5
+    height = above + down * (plot + below) + (down - 1) * 0.3
+    figure = Figure((WIDTH, height))
+    figure.subplots_adjust(0.075, below / height, 0.985, 1 - above / height, 0.26, (below + 0.3) / plot)
     names = list(dict.fromkeys(series.name for panel in chart.panels for series in panel.series))
     free = [c for c in _PALETTE if c not in {_RESERVED.get(name) for name in names}] * len(names)
     colours = {name: _RESERVED.get(name) or free.pop(0) for name in names}
-    handles = {}
+    handles: dict[str, Artist] = {}
     for place, panel in enumerate(chart.panels):
         shared = figure.axes[0] if place and chart.share_y else None
         axes = figure.add_subplot(down, across, place + 1, sharey=shared, title=panel.title)
         axes.grid(axis="y")
+        axes.locator_params(axis="y", nbins=5)
         axes.set(xlabel=chart.x_label, ylabel="" if place % across else chart.y_label)
         _plot(axes, panel, colours, chart.log_x)
-        handles |= dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
-    figure.legend(handles.values(), handles, loc="outside upper left", ncols=min(len(names), 5) or 1)
+        drawn, labels = axes.get_legend_handles_labels()
+        handles |= dict(zip(labels, drawn, strict=True))
+    figure.legend(list(handles.values()), list(handles), loc="upper left", ncols=5)
     return figure
 
 
@@ -78,9 +87,8 @@ def _plot(axes: Axes, panel: Panel, colours: dict[str, str], log_x: bool) -> Non
             axes.plot(series.x, means, style, color=colour, label=series.name, linewidth=1.7, markersize=4)
             axes.fill_between(series.x, means - margins, means + margins, color=colour, alpha=0.13, lw=0)
     if categorical:
-        crowded = sum(len(str(x)) for x in xs) > 36
-        slant = {"rotation": 30, "ha": "right"} if crowded else {}
-        axes.set_xticks(range(len(xs)), [str(x) for x in xs], **slant)
+        slant, anchor = (35, "right") if _crowded(panel) else (0, "center")
+        axes.set_xticks(range(len(xs)), [str(x) for x in xs], rotation=slant, ha=anchor)
         axes.set_xlim(-0.6, len(xs) - 0.4)
     elif log_x:
         axes.set_xscale("log")
@@ -88,6 +96,11 @@ def _plot(axes: Axes, panel: Panel, colours: dict[str, str], log_x: bool) -> Non
         axes.set_xticks([float(x) for x in xs], [f"{x:g}" for x in xs])
     else:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+
+
+def _crowded(panel: Panel) -> bool:
+    """Whether the names along its foot would run into each other."""
+    return sum(map(len, {x for series in panel.series for x in series.x if isinstance(x, str)})) > 28
 
 
 def _numbers(series: Series) -> tuple[np.ndarray, np.ndarray]:

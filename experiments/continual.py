@@ -87,7 +87,8 @@ def diffusion(plan: Plan, traces: dict[str, Trace]) -> Diffusion:
 
 def _reach(plan: Plan, traces: dict[str, Trace], which: str) -> Reach:
     (_, first), *rest = plan.sites.items()
-    others, matrix = [], []
+    others = []
+    matrix: list[list[float | None]] = []
     for name, site in plan.sites.items():
         if (model := traces[name].model_after()) is None:
             matrix.append([None] * len(plan.sites))

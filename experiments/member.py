@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from wardmesh.experiments.splits import patient_codes
 from wardmesh.models.classifier import Model
 from wardmesh.models.strategy import Context, Effects, Message, Rejected, Send, SetTimer, Strategy, Window
-from wardmesh.protocol.codec import Malformed, pack, unpack
+from wardmesh.protocol.codec import pack, unpack
+from wardmesh.protocol.errors import Malformed
 from wardmesh.streams.replay import Replay
 
 Build = Callable[[Context], Strategy]

@@ -33,7 +33,7 @@ def _lines(table: Table) -> Iterator[str]:
     pads = [str.ljust if table.is_text(place) else str.rjust for place in range(len(widths))]
     yield table.title
     for row in rows:
-        yield "  ".join(pad(*each) for pad, *each in zip(pads, row, widths, strict=True)).rstrip()
+        yield "  ".join(pad(text, width) for pad, text, width in zip(pads, row, widths, strict=True)).rstrip()
     if table.footnote:
         yield fill(table.footnote, TEXT_WIDTH)
 

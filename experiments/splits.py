@@ -40,9 +40,8 @@ def assign(
 ) -> tuple[list[str], Codes]:
     """The hospitals' names, and each record's place among them; -1 where its `by:` column is blank."""
     if source.hospitals is not None and not options.split:
-        codes, names = pd.factorize(source.hospitals)
         if options.sites:
-            return _as_names(names.tolist()), codes
+            return _as_names(list(options.sites)), pd.factorize(source.hospitals)[0]
         return _by_value(source.hospitals, "hospital")
     count = options.hospitals or len(options.sites) or len(PAPER_SHARES)
     column = options.split_column
@@ -84,8 +83,8 @@ def _by_value(cells: Texts, column: str) -> tuple[list[str], Codes]:
             f"--split by:{column} gives {len(values):,} hospitals, and a run takes 1 to {MAX_HOSPITALS}; "
             f"choose another column, or bands:{column} for a number"
         )
-    # The length comes first so that 10 follows 9.
-    order = sorted(range(len(values)), key=lambda code: (len(values[code]), values[code]))
+    # Padded, so that site10 follows site9.
+    order = np.argsort([re.sub(r"\d+", lambda digits: digits[0].zfill(20), value) for value in values])
     return _as_names(values[order].tolist()), np.append(np.argsort(order), -1)[codes]
 
 
@@ -107,7 +106,7 @@ def _ranked(
     each = numbers.groupby(patients).mean().to_numpy()
     each = np.where(np.isnan(each), rng.choice(numbers.dropna().to_numpy(), len(each)), each)
     blurred = (each + rng.normal(0, blur * numbers.std(), len(each)))[patients]
-    return np.searchsorted(np.sort(blurred), blurred) / len(blurred)
+    return np.searchsorted(np.sort(blurred), blurred).astype(np.float64) / len(blurred)
 
 
 def _sort_key(cells: Texts) -> NDArray[np.float64]:

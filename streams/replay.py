@@ -42,7 +42,7 @@ class Replay:
 
         def batch_at(moments: NDArray[np.datetime64]) -> NDArray[np.int64]:
             next_arrival = np.searchsorted(times, moments.astype(times.dtype))
-            return np.maximum(arrives, np.append(arrives, batches - 1)[next_arrival])
+            return np.append(arrives, batches - 1)[next_arrival].clip(min=arrives)
 
         known = due = batch_at(times + np.timedelta64(round(label_delay * 1000), "ms"))
         if records.label_times is not None:

@@ -19,7 +19,7 @@ def run(bench: Bench) -> Section:
     }
     done, usual = bench.repeat(study, runs), bench.repeat(study, contenders)
     lines = {name: {float(p): figures.finals(done[name, p]) for p in PERCENTS} for name in contenders}
-    rows = {}
+    rows: dict[str, figures.Seeds] = {}
     for name, line in lines.items():
         rows |= {f"{name}, {percent:g}%": seeds for percent, seeds in line.items()}
         rows[f"{name}, its default"] = figures.finals(usual[name])
