@@ -40,6 +40,12 @@ def strategy_named(name: str) -> "type[Strategy]":
     return cast("type[Strategy]", _load("strategies", STRATEGIES, name))
 
 
+def require_strategy(name: str) -> None:
+    """Refuse an unknown name without the cost of importing a built-in strategy."""
+    if name not in STRATEGIES:
+        strategy_named(name)
+
+
 def classifier_named(kind: str) -> "type[Classifier]":
     return cast("type[Classifier]", _load("classifiers", CLASSIFIERS, kind))
 

@@ -1,0 +1,92 @@
+"""`wardmesh launch`."""
+
+import signal
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from wardmesh.cli.options import Out, with_run_options
+
+if TYPE_CHECKING:
+    from wardmesh.experiments.launch import Standing, Watcher
+    from wardmesh.experiments.options import RunOptions
+    from wardmesh.experiments.plan import Plan
+
+app = typer.Typer()
+
+
+@app.command()
+@with_run_options
+def launch(
+    options: "RunOptions",
+    out: Out = None,
+    pace: Annotated[
+        float,
+        Option(min=0, max=86400, metavar="SECONDS", help="The replay's speed: the least time for a batch."),
+    ] = 0.0,
+    keep_running: Annotated[
+        bool, Option("--keep-running", help="Leave the nodes and their dashboards up until Ctrl-C.")
+    ] = False,
+) -> None:
+    """Run a consortium of real daemons on this machine.
+
+    With no data named, five hospitals replay the built-in synthetic cohort.
+    """
+    from wardmesh.experiments.folder import claim, write_run
+    from wardmesh.experiments.launch import launched
+    from wardmesh.experiments.plan import make_plan
+    from wardmesh.experiments.report import summary
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    plan = make_plan(options)
+    with claim(out, plan) as folder, launched(plan, folder, pace) as mesh:
+        for note in plan.notes:
+            print(note, file=sys.stderr)
+        with _board(plan) as watcher:
+            traces = mesh.finish(watcher)
+        results = write_run(plan, traces, folder)
+        for note in results.notes[len(plan.notes) :]:
+            print(note, file=sys.stderr)
+        print(f"{summary(results)}\n\nReport: {folder / 'report.html'}", flush=True)
+        if keep_running:
+            print("The nodes are still running. Ctrl-C stops them.", file=sys.stderr)
+        with suppress(KeyboardInterrupt):
+            while keep_running:
+                time.sleep(1)
+                mesh.revive()
+
+
+@contextmanager
+def _board(plan: "Plan") -> Iterator["Watcher"]:
+    """A bar for each hospital in a terminal; in a log, a line whenever the slowest ends a batch."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    console = Console(stderr=True, markup=False, highlight=False)
+    console.print(f"Starting {len(plan.sites)} daemons" + " on synthetic patients" * plan.schema.synthetic)
+    name, detail = (
+        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[detail]}")
+    )
+    columns = name, BarColumn(24), MofNCompleteColumn(), detail
+    with Progress(*columns, console=console, disable=not console.is_terminal, redirect_stdout=False) as bars:
+        tasks = {site: bars.add_task(site, total=plan.batches, detail="starting") for site in plan.sites}
+        logged = 0
+
+        def watch(standings: Mapping[str, "Standing"]) -> None:
+            nonlocal logged
+            for site, each in standings.items():
+                told = f"{each.records:>8,} records  {each.releases} releases  {each.peers} peers heard"
+                bars.update(tasks[site], completed=each.batches, detail=told)
+            if (
+                not console.is_terminal
+                and (done := min(each.batches for each in standings.values())) > logged
+            ):
+                logged, records = done, sum(each.records for each in standings.values())
+                console.print(f"Batch {done}/{plan.batches}: {records:,} records learned")
+
+        yield watch

@@ -1,0 +1,97 @@
+"""`wardmesh roster` and `wardmesh key`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from wardmesh.cli.arguments import NodeDir, print_columns
+
+app = typer.Typer()
+roster = typer.Typer(
+    help="Whom this hospital trusts. A running node follows each change.", no_args_is_help=True
+)
+key = typer.Typer(help="Change this node's key without stopping the mesh.", no_args_is_help=True)
+app.add_typer(roster, name="roster")
+app.add_typer(key, name="key")
+
+Name = Annotated[str, Argument(help="The member's name.")]
+
+
+@roster.command()
+def add(
+    folder: NodeDir, cards: Annotated[list[Path], Argument(metavar="CARD...", help="card.toml files.")]
+) -> None:
+    """Trust a member. Compare the fingerprint with them by another way than the card came."""
+    from wardmesh.node import membership
+    from wardmesh.node.folder import Setup
+    from wardmesh.protocol.roster import Card
+
+    for card in [Card.load(path) for path in cards]:
+        membership.add(Setup.load(folder), card)
+        print(f"{card.name}  {card.fingerprint}")
+
+
+@roster.command()
+def remove(folder: NodeDir, name: Name) -> None:
+    """Revoke a member: cut it off, drop its generator, and retrain without it."""
+    from wardmesh.node import membership
+    from wardmesh.node.folder import Setup
+
+    membership.remove(Setup.load(folder), name)
+    print(f"Removed {name}.")
+
+
+@roster.command()
+def accept(folder: NodeDir, name: Name) -> None:
+    """Pin the new key that a member has offered, signed by its old one."""
+    from wardmesh.node import membership
+    from wardmesh.node.folder import Setup
+
+    print(f"{name}  {membership.accept(Setup.load(folder), name).fingerprint}")
+
+
+@roster.command("list")
+def list_members(folder: NodeDir) -> None:
+    """Every member, with its address and the fingerprint of its key."""
+    from wardmesh.node.folder import Setup
+
+    rows = [
+        (card.name, card.listen or "via " + ", ".join(card.hosts), card.fingerprint, card.expires.date())
+        for card in Setup.load(folder).roster
+    ]
+    print_columns([("member", "address", "fingerprint", "expires"), *rows])
+
+
+@roster.command()
+def fingerprint(folder: NodeDir) -> None:
+    """One line that is the same at two hospitals exactly when they trust the same keys."""
+    from wardmesh.node.folder import Setup
+
+    print(Setup.load(folder).roster.fingerprint)
+
+
+@key.command()
+def rotate(folder: NodeDir) -> None:
+    """Make a new key and offer it to the peers. The old one stays in use until `key finish`."""
+    from wardmesh.node import membership
+    from wardmesh.node.folder import Setup
+
+    card = membership.begin_rotation(Setup.load(folder))
+    print(f"New fingerprint: {card.fingerprint}")
+    print(f"Once every peer has run `wardmesh roster accept DIR {card.name}`, run `wardmesh key finish`.")
+
+
+@key.command()
+def finish(
+    folder: NodeDir,
+    force: Annotated[
+        bool, Option("--force", help="Even if that cuts off peers without the new key.")
+    ] = False,
+) -> None:
+    """Change to the new key, and retire the old one."""
+    from wardmesh.node import membership
+    from wardmesh.node.folder import Setup
+
+    print(f"Now using {membership.finish_rotation(Setup.load(folder), force=force).fingerprint}")

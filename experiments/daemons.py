@@ -1,0 +1,71 @@
+"""Real daemons on this machine's loopback: making their folders, starting them, and leaving none behind."""
+
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from wardmesh.node.config import Consortium, NodeConfig
+from wardmesh.node.folder import Folder
+from wardmesh.node.founding import found
+from wardmesh.node.membership import save_consortium
+from wardmesh.streams.schema import Schema
+
+STOP_S = 10.0
+
+
+def free_addresses(count: int) -> list[str]:
+    with ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+
+
+def found_mesh(configs: Mapping[Path, NodeConfig], consortium: Consortium, schema: Schema) -> None:
+    """Make a node in each folder, each trusting all the others."""
+    cards = {
+        path: found(path, config, consortium, schema, listen=address)
+        for (path, config), address in zip(configs.items(), free_addresses(len(configs)), strict=True)
+    }
+    for path in cards:
+        peers = tuple(card for other, card in cards.items() if other != path)
+        save_consortium(Folder(path), consortium.model_copy(update={"members": peers}))
+
+
+class Daemons:
+    """Each logs to node.log in its folder."""
+
+    def __init__(self) -> None:
+        self.processes: dict[Path, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop(list(self.processes))
+
+    def start(self, folder: Path) -> None:
+        # Its standard input closes when this process ends, even by SIGKILL, and it then stops by itself.
+        # In a session of its own it gets no Ctrl-C, which would cut its start-up short with a traceback.
+        command = [sys.executable, "-P", "-m", "wardmesh.cli", "run", str(folder), "--until-stdin-closes"]
+        self.stop([folder] if folder in self.processes else [])
+        with (folder / "node.log").open("ab") as log:
+            self.processes[folder] = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def stop(self, folders: Sequence[Path]) -> None:
+        stopping = [self.processes.pop(folder) for folder in folders]
+        try:
+            for process in stopping:
+                process.terminate()
+            for process in stopping:
+                process.communicate(timeout=STOP_S)
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            for process in stopping:
+                with process:
+                    process.kill()

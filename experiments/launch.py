@@ -1,0 +1,155 @@
+"""A plan, run by one real daemon for each hospital."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from wardmesh.experiments.daemons import Daemons, found_mesh
+from wardmesh.experiments.member import Trace
+from wardmesh.experiments.plan import Plan, Site
+from wardmesh.node import versions
+from wardmesh.node.config import Consortium, Intake, NodeConfig, Privacy, ReplayFile
+from wardmesh.node.database import Database
+from wardmesh.node.folder import Folder
+from wardmesh.node.live import Live
+from wardmesh.node.replayer import PATIENCE_S
+from wardmesh.protocol.names import member_name
+from wardmesh.streams.documents import validate
+from wardmesh.streams.errors import InputError
+
+REPLAY_FILE = "replay.npz"
+MAX_DAEMONS = 50
+RESTARTS = 3
+POLL_S = 0.1
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How far one daemon has come."""
+
+    batches: int
+    records: int
+    releases: int
+    peers: int
+    """Those that it holds something of."""
+
+
+Watcher = Callable[[Mapping[str, Standing]], None]
+
+
+class Launched:
+    def __init__(self, plan: Plan, folders: Mapping[str, Folder], daemons: Daemons, stack: ExitStack) -> None:
+        self.folders = folders
+        self._plan = plan
+        self._daemons = daemons
+        self._databases = {site: stack.enter_context(folder.open()) for site, folder in folders.items()}
+        self._deaths: Counter[str] = Counter()
+
+    def standings(self) -> dict[str, Standing]:
+        return {site: _standing(database) for site, database in self._databases.items()}
+
+    def finish(self, watcher: Watcher = lambda _: None) -> dict[str, Trace]:
+        """Wait until every replay has ended and every last release has been learned from."""
+        deadline = math.inf
+        while True:
+            self.revive()
+            watcher(standings := self.standings())
+            if all(each.batches == self._plan.batches for each in standings.values()):
+                deadline = min(deadline, time.monotonic() + PATIENCE_S)
+                if not (behind := self._behind()):
+                    break
+                if time.monotonic() > deadline:
+                    raise InputError(f"{behind} never took in its peers' last releases; see its node.log")
+            time.sleep(POLL_S)
+        for folder in self.folders.values():
+            (folder.path / REPLAY_FILE).unlink()
+        return {site: self._trace(site) for site in self.folders}
+
+    def revive(self) -> None:
+        """Start again any daemon that has died. It goes on from its database."""
+        for site, folder in self.folders.items():
+            status = self._daemons.processes[folder.path].poll()
+            if status is None:
+                continue
+            self._deaths[site] += 1
+            if status > 0 or self._deaths[site] > RESTARTS:
+                log = folder.path / "node.log"
+                last = log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("wardmesh: ")
+                raise InputError(f"the daemon of {site} stopped: {last} (see {log})")
+            self._daemons.start(folder.path)
+
+    def _behind(self) -> str | None:
+        """A site that has yet to learn from a release, such as one that a revived node made late."""
+        sent = {
+            member_name(site): database.value("SELECT max(version) FROM ledger WHERE kind = 'release'")
+            for site, database in self._databases.items()
+        }
+        for site, database in self._databases.items():
+            held = dict(database.rows("SELECT sender, version FROM held WHERE kind = 'release'"))
+            if any(held.get(name) != version for name, version in sent.items() if name != member_name(site)):
+                return site
+            if (database.value("SELECT max(at) FROM held") or 0) > database.fact("settled", 0):
+                return site
+        return None
+
+    def _trace(self, site: str) -> Trace:
+        database = self._databases[site]
+        numbers = [*database.fact("replayed")[:-1], versions.latest(database)]
+        loaded = {number: versions.load(database, number).model for number in set(numbers) if number}
+        messages, size = database.rows("SELECT count(*), coalesce(sum(size), 0) FROM ledger")[0]
+        live = Live.read(self.folders[site])
+        return Trace(
+            {batch: loaded[number] for batch, number in enumerate(numbers) if number},
+            messages=messages,
+            bytes_sent=size,
+            rejected=live.dropped.get("rejected", 0) if live else 0,
+        )
+
+
+@contextmanager
+def launched(plan: Plan, out: Path, pace: float = 0.0) -> Iterator[Launched]:
+    """Daemons in `out`/nodes that replay the plan, a batch taking `pace` seconds at least."""
+    if len(plan.sites) > MAX_DAEMONS:
+        raise InputError(f"{len(plan.sites)} daemons are too many for one machine; use `wardmesh simulate`")
+    folders = {site: Folder(out / "nodes" / site) for site in plan.sites}
+    configs = {folders[name].path: _config(plan, name, site, pace) for name, site in plan.sites.items()}
+    consortium = Consortium(
+        name=plan.schema.name, strategy=plan.strategy, seed=plan.seed, settings=dict(plan.settings)
+    )
+    # A replay numbers its rows, which lets a node follow patients in a table that has no ids.
+    numbered = plan.schema.patient and not plan.schema.id
+    found_mesh(configs, consortium, plan.schema.model_copy(update={"id": "row"} if numbered else {}))
+    with Daemons() as daemons, ExitStack() as stack:
+        for name, site in plan.sites.items():
+            site.replay.save(folders[name].path / REPLAY_FILE)
+            daemons.start(folders[name].path)
+        yield Launched(plan, folders, daemons, stack)
+
+
+def launch(plan: Plan, out: Path) -> dict[str, Trace]:
+    with launched(plan, out) as mesh:
+        return mesh.finish()
+
+
+def _config(plan: Plan, name: str, site: Site, pace: float) -> NodeConfig:
+    budget = vars(plan.budget) if plan.budget else {"accept_without_guarantee": [plan.strategy]}
+    return NodeConfig(
+        name=member_name(name),
+        privacy=validate(Privacy, budget | {"distinct_patients": not plan.schema.patient}, "the options"),
+        intake=Intake(absent=site.absent),
+        replay=ReplayFile(file=REPLAY_FILE, pace=pace),
+    )
+
+
+def _standing(database: Database) -> Standing:
+    counts = database.counts()
+    return Standing(
+        batches=len(database.fact("replayed", ())),
+        records=counts.get("learned", 0),
+        releases=counts.get("windows", 0),
+        peers=database.value("SELECT count(DISTINCT sender) FROM held"),
+    )

@@ -1,0 +1,46 @@
+"""Years of history, learned in batches and released as one window."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from wardmesh.node import schedule
+from wardmesh.node.database import Database
+from wardmesh.node.engine import Engine
+from wardmesh.node.folder import InUse, Setup, require_reviewed
+from wardmesh.node.intake import Intake, Receipt
+from wardmesh.node.memory import require_same_schema
+
+Progress = Callable[[float], None]
+
+
+def store_history(database: Database, setup: Setup, path: Path, progress: Progress) -> Receipt:
+    require_reviewed(setup.schema, setup.folder.schema)
+    require_same_schema(database, setup)
+    if setup.consortium.strategy not in setup.config.privacy.accept_without_guarantee:
+        setup.require_patients()
+    intake = Intake(database, setup)
+    with database.transaction():
+        receipt = intake.store_file(path, time.time(), progress, history=True)
+        if receipt.stored or receipt.labels_joined:
+            database.note(backfilling=True)
+    return receipt
+
+
+def learn_history(database: Database, setup: Setup, progress: Progress) -> None:
+    """A running daemon does the work, and this watches. Otherwise the release leaves when it next starts."""
+    total = max(1, _to_learn(database))
+    while _to_learn(database):
+        with suppress(InUse), setup.folder.lock():
+            engine = Engine(database, setup, time.time())
+            while engine.learn(time.time()):
+                progress(1 - _to_learn(database) / total)
+            if database.fact("backfilling") and engine.may_release():
+                schedule.close_backfill(engine, time.time())
+            engine.settle(time.time())
+        progress(max(0.0, 1 - _to_learn(database) / total))
+
+
+def _to_learn(database: Database) -> int:
+    return int(database.value("SELECT count(*) FROM records WHERE learned = 0 AND label >= 0"))

@@ -1,0 +1,95 @@
+"""A node's state in one file, and back. The journal is never in it, and a restore never touches it."""
+
+import os
+import shutil
+import tempfile
+import time
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+from wardmesh.node import audit, journal
+from wardmesh.node.database import Database, StorageError
+from wardmesh.node.folder import Folder
+from wardmesh.streams.errors import InputError
+
+
+def back_up(folder: Folder, target: Path) -> None:
+    """The node may be running. The file holds its keys and waiting records, so only its owner can read it."""
+    if target.exists():
+        raise InputError(f"{target}: already there, and a backup overwrites nothing; choose another name")
+    with (
+        tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as scratch,
+        folder.open() as database,
+    ):
+        snapshot, draft = Path(scratch, folder.database.name), Path(scratch, "archive")
+        database.execute("VACUUM INTO ?", (str(snapshot),))
+        draft.touch(0o600)
+        with draft.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                for path in (snapshot, *_settings(folder)):
+                    archive.write(path, path.name)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+def restore(folder: Folder, source: Path) -> Path | None:
+    """Put the backup's database in place, and return where the one that it replaces was moved to.
+
+    Keys and settings that are still in the folder stay, so that no revoked member or retired key comes back.
+    """
+    folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with folder.lock(), tempfile.TemporaryDirectory(dir=folder.path, prefix=".restore-") as scratch:
+        saved = _unpack(source, Folder(scratch))
+        if folder.hash_key.exists() and folder.secret() != saved.secret():
+            raise InputError(f"{source}: this is a backup of another node than {folder.path}")
+        with saved.open() as database:
+            if database.value("PRAGMA quick_check") != "ok":
+                raise InputError(f"{source}: its database is damaged; use another backup")
+            _keep_forgetting(folder, database)
+            audit.record(database, "restored", backup=source.name)
+        aside = _set_aside(folder)
+        for path in (*_settings(saved), saved.database):
+            if not (folder.path / path.name).exists():
+                path.rename(folder.path / path.name)
+        with folder.open() as database:
+            journal.reconcile(database, folder)
+    return aside
+
+
+def _settings(folder: Folder) -> tuple[Path, ...]:
+    return folder.key, folder.hash_key, folder.card, folder.schema, folder.consortium, folder.config
+
+
+def _unpack(source: Path, saved: Folder) -> Folder:
+    try:
+        with zipfile.ZipFile(source) as archive:
+            for path in (saved.database, *_settings(saved)):
+                path.touch(0o600)
+                with archive.open(path.name) as packed, path.open("wb") as file:
+                    shutil.copyfileobj(packed, file)
+                    file.flush()
+                    os.fsync(file.fileno())
+    except (zipfile.BadZipFile, KeyError, EOFError):
+        raise InputError(f"{source}: damaged, or not made by `wardmesh backup`; use another backup") from None
+    return saved
+
+
+def _keep_forgetting(folder: Folder, restored: Database) -> None:
+    """Patients who were forgotten after the backup stay so, as long as the old database can tell."""
+    with suppress(StorageError), folder.open() as old:
+        patients = old.rows("SELECT patient FROM forgotten")
+        with restored.transaction():
+            restored.connection.executemany("INSERT OR IGNORE INTO forgotten VALUES (?)", patients)
+            restored.execute("DELETE FROM records WHERE patient IN forgotten")
+
+
+def _set_aside(folder: Folder) -> Path | None:
+    files = list(folder.path.glob(f"{folder.database.name}*"))
+    if not files:
+        return None
+    aside = Path(tempfile.mkdtemp(dir=folder.path, prefix=time.strftime("replaced-%Y%m%d-")))
+    for path in files:
+        path.rename(aside / path.name)
+    return aside

@@ -1,0 +1,80 @@
+"""The two settings files: the hospital's own node.toml, and the consortium.toml that members share."""
+
+from typing import Any
+
+from pydantic import Field
+
+from wardmesh.models.privacy import ledger
+from wardmesh.models.registry import DEFAULT_STRATEGY
+from wardmesh.protocol.roster import Card
+from wardmesh.streams.documents import Document, Duration
+from wardmesh.streams.feed import FeedSettings
+
+DAY = 86400.0
+DEFAULT_PERIOD = 7 * DAY
+DEFAULT_LONGEST_WINDOW = 8 * DEFAULT_PERIOD
+LONGEST_RELEASE_DELAY = 900.0
+
+
+class Privacy(Document):
+    epsilon: float = Field(ledger.DEFAULT_EPSILON, ge=0.01, le=1000)
+    delta: float = Field(ledger.DEFAULT_DELTA, ge=1e-15, le=1e-3)
+    releases_per_patient: int = Field(ledger.DEFAULT_RELEASES_PER_PATIENT, ge=1, le=100)
+    distinct_patients: bool = False
+    """The operator declares that every row is a different patient."""
+    approve_releases: bool = False
+    accept_without_guarantee: tuple[str, ...] = ()
+    """Strategies that may share with no guarantee. Naming a private one drops its noise."""
+
+    @property
+    def budget(self) -> ledger.Budget:
+        releases = 1 if self.distinct_patients else self.releases_per_patient
+        return ledger.Budget(self.epsilon, self.delta, releases)
+
+
+class Windows(Document):
+    release_every: Duration = Field(DEFAULT_PERIOD, ge=0.1)
+    longest: Duration = 0.0
+    """How far a strategy may stretch a window that would hold too few records to outweigh its noise."""
+
+    @property
+    def delay(self) -> float:
+        """A release leaves this long after its window closes, so its timing tells nothing of its records."""
+        return min(self.release_every / 2, LONGEST_RELEASE_DELAY)
+
+
+class Intake(Document):
+    absent: frozenset[str] = frozenset()
+    """Columns that this hospital does not record."""
+    wait_for_label: Duration = 30 * DAY
+    """Counted from the end of the schema's `label_delay`."""
+    keep_files: Duration | None = None
+    """Files in done/ may be someone's only copy, so they are kept for ever unless this is set."""
+
+
+class ReplayFile(Document):
+    file: str
+    pace: Duration = 0.0
+    """The least time that a batch takes."""
+
+
+class NodeConfig(Document):
+    name: str
+    bind: str | None = None
+    """Where the broker listens, if not at the address on the card."""
+    mosquitto: str | None = None
+    """Where this node dials its own Mosquitto, which then takes the embedded broker's place."""
+    privacy: Privacy = Privacy()
+    windows: Windows = Windows()
+    intake: Intake = Intake()
+    feed: FeedSettings | None = None
+    replay: ReplayFile | None = None
+
+
+class Consortium(Document):
+    name: str = Field(min_length=1, max_length=200)
+    strategy: str = DEFAULT_STRATEGY
+    seed: int = Field(0, ge=0)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    members: tuple[Card, ...] = ()
+    """The peers that this hospital trusts."""

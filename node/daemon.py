@@ -1,0 +1,198 @@
+"""The running node: an event loop that moves bytes, with one thread for training and one for intake."""
+
+import asyncio
+import logging
+import signal
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import uvloop
+
+from wardmesh.node import membership
+from wardmesh.node.database import StorageError
+from wardmesh.node.folder import Setup
+from wardmesh.node.live import Watch
+from wardmesh.node.outbox import Departure
+from wardmesh.node.receiving import Receiving
+from wardmesh.node.status import read_status
+from wardmesh.node.worker import Worker
+from wardmesh.protocol.errors import SetupError
+from wardmesh.protocol.mesh import Mesh, MeshSettings, Received
+from wardmesh.streams.errors import InputError
+
+WATCH_S = 0.5
+ALARMS_S = 5.0
+FLUSH_S = 2.0
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+def run(path: Path, *, until_stdin_closes: bool = False) -> None:
+    """Run the node in `path` until SIGTERM or SIGINT."""
+    setup = Setup.load(path)
+    if setup.config.feed and not setup.schema.id:
+        raise InputError(
+            f"{setup.folder.schema}: a feed may deliver a record twice, so it needs an `id` column"
+        )
+    # The loop must get the interpreter back from the training thread soon, to answer and to send heartbeats.
+    sys.setswitchinterval(0.001)
+    with setup.folder.lock():
+        setup.folder.live.unlink(missing_ok=True)
+        try:
+            uvloop.run(Daemon(setup).run(until_stdin_closes))
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        finally:
+            setup.folder.live.unlink(missing_ok=True)
+
+
+class Daemon:
+    def __init__(self, setup: Setup) -> None:
+        self._edited = setup.folder.edited()
+        self.setup = setup
+        self.worker = Worker(setup)
+        self.watch = Watch(setup)
+        self._wake = asyncio.Event()
+        self.receiving = Receiving(setup, self.watch.live, self._wake.set)
+        config = setup.config
+        self._mesh = Mesh(
+            identity=setup.identity(),
+            roster=setup.roster,
+            terms=self.worker.engine.terms,
+            settings=MeshSettings(bind=config.bind, mosquitto=config.mosquitto),
+            held=self.worker.engine.held(),
+            about=self.watch.about.model_dump(mode="json"),
+        )
+        self._training = ThreadPoolExecutor(1, "training")
+        self._mail: dict[object, Received] = {}
+
+    async def run(self, until_stdin_closes: bool) -> None:
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
+        if until_stdin_closes:
+            loop.add_reader(sys.stdin, stop.set)
+        with self.worker.engine.database, self._training, closing(self.receiving):
+            async with self._mesh:
+                log.info("%s is running %s with %d peers", *self._introduction())
+                async with asyncio.TaskGroup() as self._tasks:
+                    jobs = (
+                        self._collect,
+                        self._work,
+                        self._follow_peers,
+                        self._follow_files,
+                        self._raise_alarms,
+                    )
+                    intake = (self.receiving.watch_inbox, self.receiving.keep_house)
+                    tasks = [self._tasks.create_task(job()) for job in (*jobs, *intake)]
+                    self._feed = self._tasks.create_task(self.receiving.follow_feed())
+                    await stop.wait()
+                    if until_stdin_closes:
+                        loop.remove_reader(sys.stdin)
+                    for task in (*tasks, self._feed):
+                        task.cancel()
+                await self._mesh.flush(FLUSH_S)
+        log.info("stopped")
+
+    def _introduction(self) -> tuple[str, str, int]:
+        return self.setup.config.name, self.setup.consortium.strategy, len(self.setup.roster) - 1
+
+    async def _collect(self) -> None:
+        while True:
+            self._mail.update((message.channel, message) for message in await self._mesh.receive())
+            self._wake.set()
+
+    async def _work(self) -> None:
+        while True:
+            self._wake.clear()
+            messages, self._mail = list(self._mail.values()), {}
+            turn = await self._train(self.worker.turn, messages, self._mesh.peers())
+            for departure in turn.departures:
+                self._send(departure)
+            for message, rejection in zip(messages, turn.rejections, strict=True):
+                if rejection is None:
+                    self._mesh.confirm(message)
+                else:
+                    self._mesh.reject(message, rejection)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), turn.rest_s)
+
+    def _send(self, departure: Departure) -> None:
+        def publish() -> None:
+            if departure.to is None or departure.to in self.setup.roster:
+                self._mesh.publish(departure.kind, departure.to, departure.sealed)
+
+        # No honest wait is longer, but a clock that was put back could make it seem so.
+        wait_s = min(departure.at - time.time(), 2 * self.setup.config.windows.delay)
+        if wait_s > 0:
+            asyncio.get_running_loop().call_later(wait_s, publish)
+        else:
+            publish()
+
+    async def _follow_peers(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._mesh.changed(), 2 * WATCH_S)
+                self._wake.set()
+            peers = self._mesh.peers()
+            self.watch.see(peers, self._mesh.dropped)
+            await asyncio.to_thread(self.watch.live.write, self.setup.folder)
+            for peer in peers:
+                # The end of a rotation only drops the old key, which needs nobody's consent.
+                if peer.offered and len(peer.offered.keys) == 1:
+                    with suppress(InputError):
+                        membership.add(Setup.load(self.setup.folder.path), peer.offered)
+
+    async def _follow_files(self) -> None:
+        while True:
+            await asyncio.sleep(WATCH_S)
+            if (edited := self.setup.folder.edited()) == self._edited:
+                continue
+            self._edited = edited
+            try:
+                await self._adopt(replace(Setup.load(self.setup.folder.path), config=self.setup.config))
+                self.watch.live.setup_problem = None
+            except StorageError:
+                raise
+            except (InputError, SetupError) as error:
+                self.watch.live.setup_problem = str(error)
+
+    async def _adopt(self, setup: Setup) -> None:
+        identity = setup.identity()
+        await self._train(self.worker.reconfigure, setup)
+        await self.receiving.adopt(setup)
+        if setup.schema != self.setup.schema:
+            self._feed.cancel()
+            self._feed = self._tasks.create_task(self.receiving.follow_feed())
+        self.setup = setup
+        self.watch.adopt(setup)
+        about = self.watch.about.model_dump(mode="json")
+        await self._mesh.update(
+            roster=setup.roster, terms=self.worker.engine.terms, identity=identity, about=about
+        )
+        self._wake.set()
+        log.info("%s is now running %s with %d peers", *self._introduction())
+
+    async def _raise_alarms(self) -> None:
+        def current() -> set[str]:
+            with self.setup.folder.open() as database:
+                return {alarm.message for alarm in read_status(self.setup, database, self.watch.live).alarms}
+
+        raised: set[str] = set()
+        while True:
+            await asyncio.sleep(ALARMS_S)
+            before, raised = raised, await asyncio.to_thread(current)
+            for message in sorted(raised - before):
+                log.warning("%s", message)
+            for message in sorted(before - raised):
+                log.info("over: %s", message)
+
+    async def _train(self, function: Callable[..., T], *arguments: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._training, function, *arguments)

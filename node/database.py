@@ -1,0 +1,144 @@
+"""A connection to a node's SQLite database. Each thread and each command opens its own."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from wardmesh.node import tables
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.schema import Schema
+
+# A writer may have to wait while another stores a file of millions of rows.
+BUSY_SECONDS = 3600
+
+_REMEDIES = {
+    "SQLITE_FULL": "the disk is full; free some space and start again. All that was acknowledged is stored",
+    "SQLITE_IOERR": "the disk failed or is full; mend that and start again",
+    "SQLITE_CORRUPT": "it is damaged, and was left as it is; bring back a backup with `wardmesh restore`",
+    "SQLITE_NOTADB": "it is damaged, and was left as it is; bring back a backup with `wardmesh restore`",
+    "SQLITE_CANTOPEN": "it is missing or closed to this user; check its owner, or use `wardmesh restore`",
+    "SQLITE_READONLY": "this user may not write to it; check its owner",
+}
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+
+class StorageError(InputError):
+    """The disk or a database file failed."""
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn a failure of the storage under `path` into a message with its remedy."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        if family not in _REMEDIES:
+            raise
+        raise StorageError(f"{path}: {_REMEDIES[family]} ({error})") from None
+
+
+def create(path: Path, layout: str) -> None:
+    """Make a new database file that only its owner can read."""
+    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    with explained(path), closing(sqlite3.connect(path)) as connection:
+        connection.executescript(f"BEGIN; {layout} PRAGMA user_version = {tables.FORMAT}; COMMIT;")
+
+
+def existing(path: Path) -> str:
+    """A URI that opens `path` but never creates it: an empty stand-in would hide the loss of a file."""
+    return f"{path.resolve().as_uri()}?mode=rw"
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._schemas: dict[int, Schema] = {}
+        with explained(path):
+            self.connection = sqlite3.connect(
+                existing(path), uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        found = self.value("PRAGMA user_version")
+        if found != tables.FORMAT:
+            remedy = "upgrade wardmesh" if found > tables.FORMAT else "use `wardmesh restore`"
+            raise StorageError(f"{path}: its format is {found}, not {tables.FORMAT}; {remedy}")
+        for pragma in (
+            "journal_mode = WAL",
+            "synchronous = FULL",
+            "secure_delete = ON",
+            "cache_size = -16000",
+        ):
+            self.execute(f"PRAGMA {pragma}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def execute(self, statement: str, parameters: Parameters = ()) -> sqlite3.Cursor:
+        with explained(self.path):
+            return self.connection.execute(statement, parameters)
+
+    def rows(self, statement: str, parameters: Parameters = ()) -> list[Any]:
+        with explained(self.path):
+            return self.connection.execute(statement, parameters).fetchall()
+
+    def value(self, statement: str, parameters: Parameters = ()) -> Any:
+        """The first cell of the answer, or None."""
+        found = self.rows(statement, parameters)
+        return found[0][0] if found else None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing, and on disk at the end. One inside another is part of the outer one."""
+        if self.connection.in_transaction:
+            yield
+            return
+        with explained(self.path), self.connection:
+            self.connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def scrub(self) -> None:
+        """Empty the write-ahead log, which still holds the pages of deleted records."""
+        self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        found = self.value("SELECT value FROM facts WHERE name = ?", (name,))
+        return default if found is None else json.loads(found)
+
+    def note(self, **facts: Any) -> None:
+        for name, value in facts.items():
+            self.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+
+    def counts(self) -> dict[str, int]:
+        return dict(self.rows("SELECT name, value FROM counts"))
+
+    def count(self, **increases: int) -> None:
+        for name, increase in increases.items():
+            if increase:
+                self.execute(
+                    "INSERT INTO counts VALUES (:name, :by) ON CONFLICT DO UPDATE SET value = value + :by",
+                    {"name": name, "by": increase},
+                )
+
+    def schema_id(self, schema: Schema) -> int:
+        """The number under which this revision is kept. Call it outside a transaction that may fail."""
+        content = (schema.model_dump_json(),)
+        query = "SELECT id FROM schemas WHERE content = ?"
+        found = self.value(query, content)
+        if found is None:
+            self.execute("INSERT OR IGNORE INTO schemas (content) VALUES (?)", content)
+            found = self.value(query, content)
+        return int(found)
+
+    def schema(self, schema_id: int) -> Schema:
+        if schema_id not in self._schemas:
+            content = self.value("SELECT content FROM schemas WHERE id = ?", (schema_id,))
+            self._schemas[schema_id] = Schema.model_validate_json(content)
+        return self._schemas[schema_id]

@@ -1,0 +1,207 @@
+"""Drives the strategy against the store. It has no clock, socket or thread of its own.
+
+After each event, the strategy's state, the position in the stream, the ledger and the outgoing messages are
+committed in one transaction. So a kill at any instant loses nothing and repeats nothing.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from wardmesh.models.strategy import RELEASE, RELEASED, Effects, Message, Rejected, Send, SetTimer, Window
+from wardmesh.node import audit, journal, versions
+from wardmesh.node.backlog import Backlog
+from wardmesh.node.database import Database
+from wardmesh.node.folder import Setup, require_reviewed
+from wardmesh.node.memory import Memory, require_same_schema
+from wardmesh.node.outbox import Outbox
+from wardmesh.protocol.codec import pack, unpack
+from wardmesh.protocol.errors import Malformed
+from wardmesh.protocol.mesh import Held, Received
+from wardmesh.protocol.names import Channel
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(self, database: Database, setup: Setup, now: float) -> None:
+        require_reviewed(setup.schema, setup.folder.schema)
+        require_same_schema(database, setup)
+        self.database = database
+        self.setup = setup
+        self._memory = Memory(database, setup)
+        self.strategy = self._memory.recall()
+        self.budget = self._memory.budget
+        self.terms = setup.terms(self.strategy.kinds)
+        journal.reconcile(database, setup.folder)
+        self.outbox = Outbox(database, setup, self.terms, self.budget)
+        self._backlog = Backlog(database, setup.schema)
+        self._schema_id = database.schema_id(setup.schema)
+        self.version = versions.load(database) if versions.latest(database) else None
+        """The latest model, whether or not an older one is pinned."""
+        self._saved = self.strategy.model()
+        self.unsettled = True
+        self._unscrubbed = True
+        effects = self.strategy.change_members(setup.roster.names)
+        with self._commit(effects, now):
+            self._adopt_setup()
+
+    def learn(self, now: float, *, whole: bool = False) -> int:
+        """Learn one batch, and return its size."""
+        batch = self._backlog.next_batch(whole=whole)
+        if batch is None:
+            return 0
+        with self._commit(self.strategy.learn(batch.records), now):
+            self._unscrubbed |= self._backlog.mark_learned(batch) > 0
+        return len(batch.records)
+
+    def may_release(self) -> bool:
+        """Each release builds on the last one's noised sums, so none is built on an undecided one."""
+        return not (self.database.fact("halted") or self.outbox.awaits_approval())
+
+    def close_window(self, index: int, due: float, now: float, leaves: float, **facts: object) -> None:
+        """Release the records that were due by `due`. `facts` are committed with the release."""
+        held = self.setup.config.privacy.approve_releases
+        before = pack(self.strategy.state().get(RELEASED)) if held else None
+        self._backlog.admit(due, self.budget)
+        effects = self.strategy.close_window(Window(index, self._backlog))
+        sends = [effect for effect in effects if isinstance(effect, Send)]
+        with self._commit([effect for effect in effects if not isinstance(effect, Send)], now):
+            entries = [self.outbox.put(send, now, None if held else leaves, before) for send in sends]
+            self._backlog.close(entries[0] if self.budget else None)
+            self.database.note(window=index, **facts)
+            self.database.count(windows=1)
+        self._unscrubbed = True
+        log.info("window closed%s", "; its release awaits approval" if held else "")
+
+    def act_on_decisions(self, now: float) -> None:
+        for entry, decision, before in self.database.rows(
+            "SELECT entry, decision, before FROM outbox WHERE leaves IS NULL AND decision IS NOT NULL"
+        ):
+            if decision == "approved":
+                self.database.execute(
+                    "UPDATE outbox SET leaves = ?, before = NULL WHERE entry = ?", (now, entry)
+                )
+                continue
+            # Later releases would carry the refused window's sums, so those go too.
+            self.strategy = self._memory.recall({RELEASED: unpack(before, trusted=True)})
+            with self._commit(self.strategy.change_members(self.setup.roster.names), now):
+                self.database.execute("DELETE FROM outbox WHERE entry = ?", (entry,))
+
+    def receive(self, messages: Sequence[Received], now: float) -> list[str | None]:
+        """Take in peers' messages in one transaction. Returns for each why it was rejected, if it was."""
+        rejections: dict[int, str] = {}
+        effects = None
+        while effects is None:
+            effects = self._offer(messages, rejections)
+        if len(rejections) < len(messages):
+            with self._commit(effects, now):
+                for place, each in enumerate(messages):
+                    if place not in rejections:
+                        self.database.execute(
+                            "INSERT OR REPLACE INTO held VALUES (?, ?, ?, ?, ?, ?, ?)",
+                            (
+                                each.sender,
+                                each.kind,
+                                each.to or "",
+                                each.epoch,
+                                each.version,
+                                each.receipt,
+                                now,
+                            ),
+                        )
+        return [rejections.get(place) for place in range(len(messages))]
+
+    def _offer(self, messages: Sequence[Received], rejections: dict[int, str]) -> Effects | None:
+        """The effects of the messages not yet rejected, or None if the strategy had to be put back."""
+        effects: list[Send | SetTimer] = []
+        for place, message in enumerate(messages):
+            if place in rejections:
+                continue
+            try:
+                body = unpack(message.payload)
+                if not isinstance(body, dict) or message.sender not in self.strategy.context.members:
+                    raise Rejected("its body is not a map, or its sender has been removed")
+                effects += self.strategy.receive(Message(message.sender, message.kind, body))
+            except (Malformed, Rejected) as error:
+                rejections[place] = str(error)
+            except Exception as error:
+                # A fault that a peer can trigger must not stop the node, nor leave half an update behind.
+                rejections[place] = f"the strategy could not use it ({type(error).__name__})"
+                self.strategy = self._memory.recall()
+                return None
+        return effects
+
+    def held(self) -> dict[Channel, Held]:
+        rows = self.database.rows("SELECT sender, kind, recipient, epoch, version, receipt FROM held")
+        return {Channel(sender, kind, to or None): Held(*rest) for sender, kind, to, *rest in rows}
+
+    def lagging(self) -> Sequence[str]:
+        """The peers that the strategy waits for, or whose latest release is older than ours."""
+        ours = self.outbox.latest(RELEASE, "")
+        held = {channel: (each.epoch, each.version) for channel, each in self.held().items()}
+        peers = set(self.strategy.context.members) - {self.setup.config.name}
+        behind = {name for name in peers if held.get(Channel(name, RELEASE), (0, 0)) < ours}
+        return sorted(behind | self.strategy.waiting_for())
+
+    def fire_timers(self, now: float) -> None:
+        while name := self.database.value("SELECT name FROM timers WHERE at <= ? ORDER BY at", (now,)):
+            effects = self.strategy.timer(name)
+            with self.database.transaction():
+                self.database.execute("DELETE FROM timers WHERE name = ?", (name,))
+                with self._commit(effects, now):
+                    pass
+
+    def settle(self, now: float) -> None:
+        """Bring the served model up to date, and wipe the traces of deleted records."""
+        self.strategy.settle()
+        model = self.strategy.model()
+        with self._commit((), now):
+            if model is not None and model is not self._saved:
+                self.version = versions.save(self.database, model, self._schema_id, now)
+            self.database.note(settled=now, peer_weights=dict(self.strategy.peer_weights()))
+        self._saved = model
+        if self._unscrubbed:
+            self.database.scrub()
+        self.unsettled = self._unscrubbed = False
+
+    @contextmanager
+    def _commit(self, effects: Effects, now: float) -> Iterator[None]:
+        """The transaction of one event. The caller adds its own part."""
+        with self.database.transaction():
+            self._memory.keep(self.strategy, self._schema_id)
+            for effect in effects:
+                if isinstance(effect, Send):
+                    if self.budget:
+                        raise RuntimeError("under the guarantee, only a closed window may send anything")
+                    self.outbox.put(effect, now, leaves=now)
+                else:
+                    self.database.execute(
+                        "INSERT OR REPLACE INTO timers VALUES (?, ?)", (effect.name, now + effect.seconds)
+                    )
+            yield
+        self.unsettled = True
+
+    def _adopt_setup(self) -> None:
+        """Log what changed in the node's files, however it was changed."""
+        database, setup = self.database, self.setup
+        before = database.fact("roster", {})
+        roster = {card.name: card.fingerprint for card in setup.roster}
+        for name in before.keys() - roster.keys():
+            database.execute("DELETE FROM held WHERE sender = ?", (name,))
+            audit.record(database, "member removed", name=name)
+        for name, fingerprint in roster.items():
+            if before.get(name) != fingerprint:
+                event = "key changed" if name in before else "member added"
+                audit.record(database, event, name=name, fingerprint=fingerprint)
+        terms = {
+            "strategy": self.terms.strategy,
+            "schema": self.terms.schema,
+            "revision": self.terms.revision,
+            "privacy": setup.config.privacy.model_dump(mode="json"),
+        }
+        if terms != (earlier := database.fact("terms", {})):
+            audit.record(database, "settings adopted", **terms)
+        if earlier.get("strategy") != self.terms.strategy:
+            database.execute("DELETE FROM timers")
+        database.note(roster=roster, terms=terms, schema=self._schema_id)

@@ -1,0 +1,176 @@
+"""A node's folder: where each thing is, and its settings read and checked together."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from wardmesh.node.config import Consortium, NodeConfig
+from wardmesh.node.database import Database
+from wardmesh.protocol.envelope import Terms
+from wardmesh.protocol.identity import KEY_FILE, Identity
+from wardmesh.protocol.roster import Card, Roster
+from wardmesh.streams.documents import load_toml
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.schema import Schema
+
+if TYPE_CHECKING:
+    from wardmesh.models.privacy.ledger import Budget
+    from wardmesh.models.strategy import Strategy
+
+
+class InUse(InputError):
+    """Another process is running this node."""
+
+
+class Folder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self.config = self.path / "node.toml"
+        self.consortium = self.path / "consortium.toml"
+        self.schema = self.path / "schema.toml"
+        self.card = self.path / "card.toml"
+        self.key = self.path / KEY_FILE
+        self.hash_key = self.path / "hash.key"
+        self.database = self.path / "node.db"
+        self.journal = self.path / "journal.db"
+        self.live = self.path / "live.json"
+        """The running daemon's view of its peers, for `status`."""
+
+    @classmethod
+    def existing(cls, path: Path | str) -> Self:
+        folder = cls(path)
+        if not folder.config.is_file():
+            raise InputError(f"{path}: not a node's folder (no node.toml); make one with `wardmesh init`")
+        return folder
+
+    def open(self) -> Database:
+        return Database(self.database)
+
+    def secret(self) -> bytes:
+        """The key of the hashes that stand for ids and patients."""
+        try:
+            secret = bytes.fromhex(self.hash_key.read_text())
+        except (OSError, ValueError):
+            secret = b""
+        if len(secret) != 32:
+            raise InputError(f"{self.hash_key}: missing or damaged; bring it back from a backup")
+        return secret
+
+    def edited(self) -> tuple[int, ...]:
+        """Changes whenever one of the files that a running node follows does."""
+        followed = (self.consortium, self.schema, self.card, self.key)
+        return tuple(path.stat().st_mtime_ns if path.exists() else 0 for path in followed)
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Be the one process that runs this node. The lock ends with the process, however that ends."""
+        with self._opened() as descriptor:
+            for _ in range(20):  # `running` holds it for an instant
+                if _try_lock(descriptor, fcntl.LOCK_EX):
+                    break
+                time.sleep(0.01)
+            else:
+                raise InUse(f"{self.path}: another wardmesh process is running this node; stop it first")
+            yield
+
+    def running(self) -> bool:
+        with self._opened() as descriptor:
+            return not _try_lock(descriptor, fcntl.LOCK_SH)
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a node's files say."""
+
+    folder: Folder
+    config: NodeConfig
+    consortium: Consortium
+    schema: Schema
+    card: Card
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        folder = Folder.existing(path)
+        config = load_toml(NodeConfig, folder.config)
+        setup = cls(
+            folder,
+            config,
+            load_toml(Consortium, folder.consortium),
+            Schema.load(folder.schema),
+            Card.load(folder.card),
+        )
+        if setup.card.name != config.name:
+            raise InputError(f"{folder.config}: name: the key is that of {setup.card.name!r}; change it back")
+        if unknown := config.intake.absent - setup.schema.columns.keys():
+            raise InputError(
+                f"{folder.config}: intake.absent: {min(unknown)!r} is not a column of the schema"
+            )
+        return setup
+
+    @property
+    def roster(self) -> Roster:
+        # A consortium.toml copied from another member lists this one too.
+        return Roster([self.card, *(card for card in self.consortium.members if card.name != self.card.name)])
+
+    def identity(self) -> Identity:
+        return Identity.load(self.folder.path)
+
+    def terms(self, kinds: tuple[str, ...]) -> Terms:
+        consortium, schema = self.consortium, self.schema
+        return Terms(consortium.name, schema.identity, schema.revision, consortium.strategy, kinds)
+
+    def budget(self, strategy: "type[Strategy]") -> "Budget | None":
+        """What `strategy` may spend, or None if this hospital has let it share without the guarantee."""
+        privacy = self.config.privacy
+        if strategy.name in privacy.accept_without_guarantee:
+            if privacy.approve_releases and not strategy.private:
+                raise InputError(
+                    f"{self.folder.config}: privacy.approve_releases: strategy {strategy.name!r} cannot wait "
+                    "for a person; switch this off, or use strategy 'replay'"
+                )
+            return None
+        if not strategy.private:
+            raise InputError(
+                f"{self.folder.config}: strategy {strategy.name!r} has no privacy guarantee. "
+                f'{strategy.discloses} To consent, set accept_without_guarantee = ["{strategy.name}"] '
+                "under [privacy]"
+            )
+        self.require_patients()
+        return privacy.budget
+
+    def require_patients(self) -> None:
+        if not (self.config.privacy.distinct_patients or (self.schema.id and self.schema.patient)):
+            raise InputError(
+                f"{self.folder.schema}: the privacy guarantee needs each record's `id` and `patient`; name "
+                "those columns here or, if every row is a different patient, set distinct_patients = true "
+                f"under [privacy] in {self.folder.config}"
+            )
+
+
+def require_reviewed(schema: Schema, path: Path) -> None:
+    if schema.draft:
+        raise InputError(
+            f"{path}: this draft was read from patients' records, and a node shares its schema; check that "
+            "every range, bin and category may be public, then remove the line `draft = true`"
+        )

@@ -1,0 +1,109 @@
+"""What only a running daemon knows, written to a small file so that commands can show it."""
+
+import time
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from wardmesh.node.folder import Folder, Setup
+from wardmesh.protocol.mesh import PeerState
+from wardmesh.protocol.roster import Card
+from wardmesh.streams.schema import Schema
+
+
+class About(BaseModel):
+    """What a member says of itself, so that peers can name exactly what differs. All of it is public."""
+
+    software: str
+    consortium: str
+    strategy: str
+    settings: dict[str, Any]
+    release_every: float
+    columns: Schema
+
+    @classmethod
+    def of(cls, setup: Setup) -> Self:
+        shared = setup.schema.model_dump(include={"name", "label", "classes", "columns"})
+        return cls(
+            software=version("wardmesh"),
+            consortium=setup.consortium.name,
+            strategy=setup.consortium.strategy,
+            settings=setup.consortium.settings,
+            release_every=setup.config.windows.release_every,
+            columns=Schema(**shared),
+        )
+
+    def differences(self, theirs: Mapping[str, Any]) -> list[str]:
+        try:
+            other = About.model_validate(theirs)
+        except ValidationError:
+            return [f"its description cannot be read; it runs wardmesh {str(theirs.get('software'))[:20]!r}"]
+        found = [
+            f"{key} is {getattr(self, key)!r} here and {getattr(other, key)!r} there"
+            for key in ("software", "consortium", "strategy", "settings", "release_every")
+            if getattr(self, key) != getattr(other, key)
+        ]
+        found += [f"schema: {conflict}" for conflict in self.columns.conflicts(other.columns)]
+        found += [f"schema: {each} is only here" for each in self.columns.additions(other.columns)]
+        found += [f"schema: {each} is only there" for each in other.columns.additions(self.columns)]
+        return [line[:300] for line in found[:50]]
+
+
+class Link(BaseModel):
+    connected: bool = False
+    alive: bool = False
+    heard_s: float | None = None
+    problem: str | None = None
+    clock_offset_s: float | None = None
+    differences: list[str] = []
+    offered: Card | None = None
+    """A new card that the peer's pinned key has signed."""
+    pins_our_keys: bool = False
+
+
+class Live(BaseModel):
+    started: float
+    links: dict[str, Link]
+    dropped: dict[str, int]
+    reading: tuple[str, float] | None = None
+    """The file being stored, and how much of it is done."""
+    setup_problem: str | None = None
+    address: str | None = None
+    """Of the dashboard."""
+
+    def write(self, folder: Folder) -> None:
+        draft = folder.live.with_name(".live.json")
+        draft.write_text(self.model_dump_json(), encoding="utf-8")
+        draft.replace(folder.live)
+
+    @classmethod
+    def read(cls, folder: Folder) -> Self | None:
+        """None unless a daemon is running."""
+        try:
+            return cls.model_validate_json(folder.live.read_bytes()) if folder.running() else None
+        except (FileNotFoundError, ValidationError):
+            return None
+
+
+class Watch:
+    """Keeps a `Live` up to date, comparing each peer's description only when it changes."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.live = Live(started=time.time(), links={}, dropped={})
+        self.adopt(setup)
+
+    def adopt(self, setup: Setup) -> None:
+        self.about = About.of(setup)
+        self._compared: dict[str, tuple[object, list[str]]] = {}
+
+    def see(self, peers: list[PeerState], dropped: Mapping[str, int]) -> None:
+        self.live.links = {peer.name: self._link(peer) for peer in peers}
+        self.live.dropped = {str(reason): count for reason, count in dropped.items()}
+
+    def _link(self, peer: PeerState) -> Link:
+        if peer.about is not None and self._compared.get(peer.name, (None,))[0] is not peer.about:
+            self._compared[peer.name] = (peer.about, self.about.differences(peer.about))
+        told = {name: getattr(peer, name) for name in Link.model_fields.keys() - {"differences"}}
+        return Link(**told, differences=self._compared.get(peer.name, (None, []))[1])

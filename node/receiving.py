@@ -1,0 +1,125 @@
+"""Records coming into a running node, on a thread of their own so that none waits for training."""
+
+import asyncio
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from wardmesh.node.database import StorageError
+from wardmesh.node.folder import Setup
+from wardmesh.node.intake import Intake, Receipt
+from wardmesh.node.live import Live
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.feed import follow
+from wardmesh.streams.validation import Checked
+
+POLL_S = 0.25
+REPORT_S = 5.0
+HOUSEKEEPING_S = 60.0
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class _Stopping(Exception):
+    """Abandons a long file, which is rolled back and stays in the inbox."""
+
+
+class Receiving:
+    def __init__(self, setup: Setup, live: Live, on_stored: Callable[[], None]) -> None:
+        self._setup = setup
+        self._live = live
+        self._on_stored = on_stored
+        self._database = setup.folder.open()
+        self._intake = Intake(self._database, setup)
+        self._inbox = self._intake.inbox
+        self._thread = ThreadPoolExecutor(1, "intake")
+        self._stopping = threading.Event()
+        self._reported = 0.0
+
+    async def adopt(self, setup: Setup) -> None:
+        self._intake = await self._call(Intake, self._database, setup)
+        self._setup = setup
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._thread.shutdown(cancel_futures=True)
+        self._database.connection.close()
+
+    async def submit(self, checked: Checked, name: str, source: bytes) -> Receipt:
+        """Returns once the records are on disk. `source` is a digest of the bytes that they came in."""
+        receipt = await self._call(self._intake.store_checked, [checked], name, source, time.time())
+        self._on_stored()
+        return receipt
+
+    async def watch_inbox(self) -> None:
+        while True:
+            for path in await self._call(self._inbox.ready):
+                await self._call(self._take, path)
+                self._on_stored()
+            await asyncio.sleep(POLL_S)
+
+    async def follow_feed(self) -> None:
+        """Cancel it and call it again when the schema changes."""
+
+        async def store(checked: Checked) -> None:
+            await self.submit(checked, "feed", secrets.token_bytes(16))
+
+        config = self._setup.config
+        if config.feed:
+            await follow(
+                config.feed, f"wardmesh-{config.name}", self._setup.schema, config.intake.absent, store
+            )
+
+    async def keep_house(self) -> None:
+        intake = self._setup.config.intake
+        while True:
+            # Waiting first lets the worker notice a jump of the clock before anything expires by it.
+            await asyncio.sleep(min(HOUSEKEEPING_S, max(1.0, intake.wait_for_label / 2)))
+            now = time.time()
+            await asyncio.sleep(min(HOUSEKEEPING_S, intake.wait_for_label / 2))
+            if expired := await self._call(self._intake.expire, min(now, time.time())):
+                log.warning("%d records expired without a label", expired)
+            if intake.keep_files is not None:
+                await self._call(self._inbox.prune, intake.keep_files)
+
+    def _take(self, path: Path) -> None:
+        self._reported = time.monotonic()
+        try:
+            receipt = self._intake.store_file(path, time.time(), partial(self._progress, path))
+        except (StorageError, _Stopping):
+            raise
+        except Exception as error:
+            if not path.exists():
+                return
+            # Whatever is wrong with one file, the node goes on. Only our own messages are free of records.
+            reason = (
+                str(error)
+                if isinstance(error, InputError | OSError)
+                else f"unreadable ({type(error).__name__})"
+            )
+            log.warning("%r went to quarantine: %s", path.name, reason)
+            self._inbox.quarantine(path, reason)
+            self._database.count(files_quarantined=1)
+        else:
+            log.info("%r: %s", path.name, receipt)
+            self._inbox.finish(path)
+        finally:
+            self._live.reading = None
+
+    def _progress(self, path: Path, done: float) -> None:
+        if self._stopping.is_set():
+            raise _Stopping
+        self._live.reading = (path.name, done)
+        if time.monotonic() > self._reported + REPORT_S:
+            self._reported = time.monotonic()
+            log.info("%r: %.0f%% read", path.name, 100 * done)
+
+    async def _call(self, function: Callable[..., T], *arguments: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)

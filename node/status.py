@@ -1,0 +1,147 @@
+"""How a node is doing, from its database and, if it runs, its daemon's view of the peers."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+
+from wardmesh.models.strategy import RELEASE
+from wardmesh.node import versions
+from wardmesh.node.config import DAY
+from wardmesh.node.database import Database
+from wardmesh.node.folder import Setup
+from wardmesh.node.guarantee import guarantee
+from wardmesh.node.journal import current_epoch
+from wardmesh.node.live import Link, Live
+
+EXPIRY_WARNING_DAYS = 30
+STARTING_S = 10.0
+"""How long links may take to form before their absence is an alarm."""
+
+
+class Peer(Link):
+    name: str
+    version: int
+    """Of the latest release held of it; 0 before any."""
+    age_s: float | None
+    """Since that release came."""
+    weight: float | None
+
+
+class Alarm(BaseModel):
+    kind: str
+    message: str
+
+
+class Status(BaseModel):
+    name: str
+    strategy: str
+    schema_name: str
+    synthetic: bool
+    running: bool
+    address: str | None
+    records_learned: int
+    records_to_learn: int
+    records_awaiting_label: int
+    counts: dict[str, int]
+    local_only_share: float | None
+    """Of the records whose window has closed, those that taught only the local model."""
+    last_arrival_s: float | None
+    reading: tuple[str, float] | None
+    releases: int
+    epoch: int
+    epsilon: float | None
+    """None once anything has left without the guarantee."""
+    delta: float | None
+    model: int | None
+    pinned: int | None
+    peers: list[Peer]
+    dropped: dict[str, int]
+    alarms: list[Alarm] = []
+
+
+def read_status(setup: Setup, database: Database, live: Live | None) -> Status:
+    now, counts, spent = time.time(), database.counts(), guarantee(database)
+    closed = counts.get("released", 0) + counts.get("local_only", 0)
+    last_arrival = database.fact("last_arrival")
+    withheld = len(database.fact("refused", ())) + _undecided(database)
+    sent = database.value("SELECT count(*) FROM ledger WHERE kind = ?", (RELEASE,))
+    status = Status(
+        name=setup.config.name,
+        strategy=setup.consortium.strategy,
+        schema_name=setup.schema.name,
+        synthetic=setup.schema.synthetic,
+        running=live is not None,
+        address=live.address if live else None,
+        records_learned=counts.get("learned", 0),
+        records_to_learn=database.value("SELECT count(*) FROM records WHERE learned = 0 AND label >= 0"),
+        records_awaiting_label=database.value("SELECT count(*) FROM records WHERE label < 0"),
+        counts=counts,
+        local_only_share=counts.get("local_only", 0) / closed if closed else None,
+        last_arrival_s=None if last_arrival is None else max(0.0, now - last_arrival),
+        reading=live.reading if live else None,
+        releases=sent - withheld if sent else counts.get("windows", 0),
+        epoch=current_epoch(database),
+        epsilon=spent.epsilon,
+        delta=spent.delta,
+        model=versions.latest(database),
+        pinned=database.fact("pinned"),
+        peers=_peers(setup, database, live, now),
+        dropped=live.dropped if live else {},
+    )
+    status.alarms = [Alarm(kind=kind, message=text) for kind, text in _alarms(status, setup, database, live)]
+    return status
+
+
+def _peers(setup: Setup, database: Database, live: Live | None, now: float) -> list[Peer]:
+    rows = database.rows("SELECT sender, max(version), max(at) FROM held GROUP BY sender")
+    held = {sender: (version, max(0.0, now - at)) for sender, version, at in rows}
+    weights, links = database.fact("peer_weights", {}), live.links if live else {}
+    peers = []
+    for name in setup.roster.names:
+        if name != setup.config.name:
+            version, age_s = held.get(name, (0, None))
+            link = links.get(name, Link())
+            peers.append(
+                Peer(**dict(link), name=name, version=version, age_s=age_s, weight=weights.get(name))
+            )
+    return peers
+
+
+def _undecided(database: Database) -> int:
+    return int(database.value("SELECT count(*) FROM outbox WHERE leaves IS NULL AND decision IS NULL"))
+
+
+def _alarms(status: Status, setup: Setup, database: Database, live: Live | None) -> Iterator[tuple[str, str]]:
+    if reason := database.fact("halted"):
+        yield "releases_stopped", f"releases have stopped: {reason}; see `wardmesh epoch --help`"
+    if _undecided(database):
+        yield "approval", "a release awaits approval; see `wardmesh releases list`"
+    if live and live.setup_problem:
+        yield "setup", f"a change was not taken up: {live.setup_problem}"
+    for card in setup.roster:
+        if (days := (card.expires - datetime.now(UTC)).days) < EXPIRY_WARNING_DAYS:
+            state = "has expired" if days < 0 else f"expires on {card.expires:%Y-%m-%d}"
+            yield "certificate", f"the certificate of {card.name} {state}; it needs `wardmesh key rotate`"
+    if live and time.time() > live.started + STARTING_S:
+        yield from _mesh_alarms(status.peers)
+    if (status.last_arrival_s or 0) > max(DAY, setup.config.windows.release_every):
+        yield "no_new_data", "no record has come for longer than a window; check the inbox or the feed"
+    if held := sum(1 for _ in (setup.folder.path / "quarantine").glob("*")):
+        yield "quarantine", f"{held} files in {setup.folder.path / 'quarantine'} await the operator"
+
+
+def _mesh_alarms(peers: list[Peer]) -> Iterator[tuple[str, str]]:
+    if not peers:
+        yield "alone", "learning alone: the roster has no peer; see `wardmesh roster add`"
+    elif not any(peer.alive and not peer.problem for peer in peers):
+        yield "alone", "learning alone: no peer can be reached; see `wardmesh doctor`"
+    for peer in peers:
+        if peer.problem or not peer.alive:
+            yield "peer", f"{peer.name}: {peer.problem or 'not heard from'}"
+        if peer.offered:
+            yield (
+                "new_key",
+                f"{peer.name} offers the new key {peer.offered.fingerprint}; see `wardmesh roster accept`",
+            )

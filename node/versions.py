@@ -1,0 +1,65 @@
+"""The models that a node has served. Reading one needs neither the strategy nor torch."""
+
+from dataclasses import dataclass
+
+from wardmesh.models.classifier import Model
+from wardmesh.node.database import Database
+from wardmesh.protocol.codec import pack, unpack
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.schema import Schema
+
+KEPT_LATEST = 10
+KEPT_DAYS = 30
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    at: float
+    records: int
+    """How many the node had learned."""
+    schema: Schema
+    model: Model
+
+
+def save(database: Database, model: Model, schema_id: int, now: float) -> Version:
+    """Keep the latest few, the last of each recent day, the pinned one, and those that a replay marked."""
+    records = database.counts().get("learned", 0)
+    number = database.value(
+        "INSERT INTO models VALUES (NULL, ?, ?, ?, ?) RETURNING version",
+        (now, records, schema_id, pack(model.state())),
+    )
+    kept = {database.fact("pinned"), *database.fact("replayed", ())}
+    older = database.rows(
+        "SELECT version FROM models WHERE version <= ? AND version NOT IN"
+        " (SELECT max(version) FROM models GROUP BY CAST(at / 86400 AS INTEGER) ORDER BY 1 DESC LIMIT ?)",
+        (number - KEPT_LATEST, KEPT_DAYS),
+    )
+    for (version,) in older:
+        if version not in kept:
+            database.execute("DELETE FROM models WHERE version = ?", (version,))
+    return Version(number, now, records, database.schema(schema_id), model)
+
+
+def latest(database: Database) -> int | None:
+    number: int | None = database.value("SELECT max(version) FROM models")
+    return number
+
+
+def load(database: Database, number: int | None = None) -> Version:
+    """That version or, by default, the one being served: the pinned one, else the latest."""
+    found = database.rows(
+        "SELECT version, at, records, schema, content FROM models"
+        " WHERE version = coalesce(?, (SELECT max(version) FROM models))",
+        (database.fact("pinned") if number is None else number,),
+    )
+    if not found and number is not None:
+        raise InputError(f"{database.path.parent}: model {number} is not kept; see `wardmesh models list`")
+    if not found:
+        raise InputError(
+            f"{database.path.parent}: this node has no model yet; run it until it has learned records of its "
+            "own or heard from a peer"
+        )
+    number, at, records, schema_id, content = found[0]
+    schema = database.schema(schema_id)
+    return Version(number, at, records, schema, Model.from_state(schema, unpack(content, trusted=True)))

@@ -1,0 +1,112 @@
+"""What the training thread does next. Everything here may take seconds, so none of it runs on the loop."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wardmesh.node import schedule
+from wardmesh.node.engine import Engine
+from wardmesh.node.folder import Setup
+from wardmesh.node.outbox import Departure
+from wardmesh.node.replayer import Replayer
+from wardmesh.protocol.mesh import PeerState, Received
+
+IDLE_S = 0.5
+"""How soon the node notices what a command has written to its database."""
+QUIET_S = 0.1
+"""Peers' releases come together; one retraining serves them all."""
+STALEST_MODEL_S = 10.0
+GREETING_S = 30.0
+JUMP_S = 10.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Turn:
+    rejections: list[str | None]
+    departures: list[Departure]
+    rest_s: float
+    """How long there is nothing to do, unless a message or a record comes."""
+
+
+class Worker:
+    def __init__(self, setup: Setup) -> None:
+        self.engine = Engine(setup.folder.open(), setup, time.time())
+        replay = None if self.engine.database.fact("replay_finished") else setup.config.replay
+        self._replayer = Replayer(self.engine, replay) if replay else None
+        self._started = self._settled = self._last_event = time.monotonic()
+        self._greeted = False
+        self._offset = time.time() - time.monotonic()
+        self._holds: dict[str, object] = {}
+
+    def reconfigure(self, setup: Setup) -> None:
+        """Go on under new members, keys or columns. If it raises, the old setup stands."""
+        self.engine = Engine(self.engine.database, setup, time.time())
+
+    def turn(self, messages: Sequence[Received], peers: Sequence[PeerState]) -> Turn:
+        """Take in `messages`, and do one piece of whatever else is due."""
+        engine, now = self.engine, self._now()
+        rejections = engine.receive(messages, now)
+        self._note_holds(peers)
+        engine.act_on_decisions(now)
+        engine.fire_timers(now)
+        if messages:
+            self._last_event = time.monotonic()
+        # Peers may be waiting for an answer, so that goes out before any more work.
+        if departures := engine.outbox.departures():
+            return Turn(rejections, departures, 0.0)
+        if self._replayer and not self._replayer.finished:
+            alive = {peer.name for peer in peers if peer.connected and peer.alive}
+            busy = self._has_greeted(peers, GREETING_S) and self._replayer.advance(engine, alive, now)
+            rest_s = 0.0 if busy else QUIET_S
+        else:
+            rest_s = self._follow_clock(peers, now)
+        return Turn(rejections, engine.outbox.departures(), rest_s)
+
+    def _follow_clock(self, peers: Sequence[PeerState], now: float) -> float:
+        engine = self.engine
+        period = engine.setup.config.windows.release_every
+        learned = engine.learn(now)
+        if learned:
+            self._last_event = time.monotonic()
+            log.info("learned %d records", learned)
+        closes = schedule.next_close(engine, now)
+        if self._has_greeted(peers, min(GREETING_S, period)) and engine.may_release():
+            # A private release does not wait for learning, whose length would show in its timing.
+            if now >= closes and (engine.budget or not learned or now >= closes + period):
+                schedule.close_due_window(engine, now)
+                return 0.0
+            if not learned and engine.database.fact("backfilling"):
+                schedule.close_backfill(engine, now)
+                return 0.0
+        clock = time.monotonic()
+        if not engine.unsettled:
+            self._settled = clock
+        elif clock >= min(self._last_event + QUIET_S, self._settled + STALEST_MODEL_S):
+            engine.settle(now)
+            self._settled = time.monotonic()
+        if learned:
+            return 0.0
+        until_close = closes - time.time()
+        return min(QUIET_S if engine.unsettled else IDLE_S, max(0.0, until_close) if now < closes else IDLE_S)
+
+    def _has_greeted(self, peers: Sequence[PeerState], patience_s: float) -> bool:
+        """A folder rolled back whole shows only in what peers hold, so hear from them before releasing."""
+        self._greeted |= all(peer.alive for peer in peers) or time.monotonic() > self._started + patience_s
+        return self._greeted
+
+    def _note_holds(self, peers: Sequence[PeerState]) -> None:
+        if changed := [peer for peer in peers if peer.holds != self._holds.get(peer.name, {})]:
+            with self.engine.database.transaction():
+                for peer in changed:
+                    self.engine.outbox.note_held(peer.name, peer.holds)
+                    self._holds[peer.name] = dict(peer.holds)
+
+    def _now(self) -> float:
+        now = time.time()
+        before, self._offset = self._offset, now - time.monotonic()
+        if abs(self._offset - before) > JUMP_S:
+            schedule.follow_jump(self.engine.database, self._offset - before)
+        return now
