@@ -97,8 +97,9 @@ def make_plan(options: RunOptions) -> Plan:
     training = (homes >= 0) & ~held
     if not (source.records.labels[training] != UNLABELLED).any():
         raise InputError("no labelled record is left once the test rows are held out; give more, or --test")
-    test = source.records[held] if options.test is None else load_test(options.test, source)
-    notes += _overlap(source.records[training], test)
+    test = source.as_written(held) if options.test is None else load_test(options.test, source)
+    if options.test is not None:
+        notes += _overlap(source.records[training], test)
     typical = int(np.median(np.bincount(homes[training], minlength=len(names))))
     windows = options.windows or (
         default_windows(len(names), options.batches, typical) if can_be_private else options.batches

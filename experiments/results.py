@@ -18,7 +18,7 @@ from wardmesh.streams.records import UNLABELLED
 Which = Literal["alone", "mesh", "pooled"]
 MODELS: tuple[Which, ...] = ("alone", "mesh", "pooled")
 
-CURVE_POINTS = 20
+CURVE_POINTS = 10
 CURVE_SITES = 10
 CURVE_ROWS = 4000
 CURVE_REFERENCE_ROWS = 1500

@@ -23,6 +23,7 @@ COHORT_HOSPITALS = 5
 DEFAULT_OUTCOME = "hospitalization"
 
 Texts = NDArray[np.object_]
+Wanted = tuple[str | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +33,23 @@ class Source:
     schema: Schema
     records: Records
     extra: dict[str, Texts]
-    """The columns that `--split` and `--order` name."""
+    """As text: the id, the patient, and the columns that `--split` and `--order` name."""
     notes: list[str]
     hospitals: Texts | None = None
     """Each record's hospital, where the source itself says."""
     absent: dict[str, frozenset[str]] = field(default_factory=dict)
 
+    def as_written(self, rows: NDArray[np.bool_]) -> Records:
+        """Some records with their ids and patients in the user's own spelling, for a file to give back."""
+        ids, patients = (
+            self.extra[key][rows] if key else None for key in (self.schema.id, self.schema.patient)
+        )
+        return replace(self.records[rows], ids=ids, patients=patients)
+
 
 def load_source(options: RunOptions) -> Source:
     options = prepared(options)
-    extra = tuple(dict.fromkeys(name for name in (options.split_column, *options.order) if name))
+    extra = (options.split_column, *options.order)
     if options.schema is None:
         return _cohort(options, extra)
     schema = options.schema if isinstance(options.schema, Schema) else Schema.load(options.schema)
@@ -69,7 +77,7 @@ def load_test(rows: Rows, source: Source) -> Records:
     return records
 
 
-def _cohort(options: RunOptions, extra: tuple[str, ...]) -> Source:
+def _cohort(options: RunOptions, extra: Wanted) -> Source:
     # Under --split the patients are the same however many hospitals they are dealt to.
     hospitals = options.hospitals if options.hospitals and not options.split else COHORT_HOSPITALS
     visits = options.rows or COHORT_VISITS
@@ -78,7 +86,7 @@ def _cohort(options: RunOptions, extra: tuple[str, ...]) -> Source:
     return replace(source, hospitals=source.extra["hospital"])
 
 
-def _sites(options: RunOptions, schema: Schema, extra: tuple[str, ...]) -> Source:
+def _sites(options: RunOptions, schema: Schema, extra: Wanted) -> Source:
     absent = {name: _absent(rows, schema) for name, rows in options.sites.items()}
     tables, notes = [], []
     for name, rows in options.sites.items():
@@ -91,7 +99,7 @@ def _sites(options: RunOptions, schema: Schema, extra: tuple[str, ...]) -> Sourc
     return Source(
         schema,
         Records.concat([table.records for table in tables]),
-        {column: np.concatenate([table.extra[column] for table in tables]) for column in extra},
+        {column: np.concatenate([table.extra[column] for table in tables]) for column in tables[0].extra},
         notes,
         np.repeat(np.array(list(options.sites), np.object_), [len(table.records) for table in tables]),
         absent,
@@ -99,9 +107,10 @@ def _sites(options: RunOptions, schema: Schema, extra: tuple[str, ...]) -> Sourc
 
 
 def _table(
-    name: str, rows: Rows, schema: Schema, extra: tuple[str, ...], absent: frozenset[str] = frozenset()
+    name: str, rows: Rows, schema: Schema, extra: Wanted, absent: frozenset[str] = frozenset()
 ) -> Source:
-    checked, label = _read(rows, schema, absent, "learn", extra), _label(name, rows)
+    wanted = tuple(dict.fromkeys(column for column in (*extra, schema.id, schema.patient) if column))
+    checked, label = _read(rows, schema, absent, "learn", wanted), _label(name, rows)
     records, first = _join_by_id(checked.records, checked.late_labels)
     notes = list(_remarks(checked, repeats=int((~first).sum())))
     if unlabelled := int((records.labels[first] == UNLABELLED).sum()):

@@ -74,6 +74,11 @@ def test_a_repeated_id_is_one_record_with_the_label_that_came_later():
     assert any("2 rows refused" in note for note in plan.notes)
 
 
+def test_held_out_rows_keep_the_users_spelling_of_ids():
+    frame = visits().assign(visit=lambda table: "00" + table.visit.str.upper())
+    assert set(planned(frame).test.ids) < set(frame.visit)
+
+
 def test_a_test_file_that_shares_patients_is_pointed_out():
     assert any("also among those learned" in note for note in planned(visits(), test=visits().head(9)).notes)
 
