@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
+from wardmesh.streams.records import OTHER
 from wardmesh.streams.schema import Category, Column, Number, fold
 
 UNKNOWN = math.inf
@@ -15,6 +16,8 @@ AMBIGUOUS = -math.inf
 LARGEST = 3e38
 """Numbers are clipped to this, so that none overflows float32 into a mark."""
 
+EITHER_MARK = "?"
+OTHER_NAME = "other"
 BLANKS = ("", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "#n/a", "\\n", "-", "–", "—", ".")
 FLAGS = dict.fromkeys(("1", "yes", "y", "true", "t"), 1) | dict.fromkeys(("0", "no", "n", "false", "f"), 0)
 
@@ -24,6 +27,7 @@ _PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _WHOLE = re.compile(r"0*(\d+)(?:[.,]0+)?")
+_SPACED = re.compile(r"\d[\d ]*|[1-9]\d{0,2}(,\d{3})+")
 _EXPONENT = re.compile(r"\d[.,](\d+)e\+(\d\d)")
 _LONGEST_NUMBER = 64
 
@@ -32,10 +36,18 @@ def spelling(cell: object) -> str:
     """A cell as folded text, without the quotes that keep a spreadsheet from reading it."""
     if cell is None:
         return ""
-    text = str(cell)
+    if isinstance(cell, list | dict):
+        return "[nested]"
+    text = (cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)).strip("\0")
     text = fold(text if text.isascii() else _INVISIBLE.sub("", text).replace("−", "-"))
     wrapped = _WRAPPED.fullmatch(text) if text.startswith(("'", '"', "=")) else None
     return (wrapped[1] or wrapped[2] or "").strip() if wrapped else text
+
+
+def as_written(cell: object) -> str:
+    """A cell as trimmed text, with a whole number's ".0" left off."""
+    whole = isinstance(cell, float) and cell.is_integer()
+    return "" if cell is None or cell != cell else str(cell).strip().removesuffix(".0" if whole else "")
 
 
 def parse_number(text: str, decimal: str | None) -> float:
@@ -55,6 +67,8 @@ def parse_number(text: str, decimal: str | None) -> float:
 
 def canonical(text: str) -> str:
     """One spelling for 1, 01, 1.0, 1,0 and true, all of which some format makes of a 1."""
+    if _EITHER.fullmatch(text):  # Codes are whole: this is a spreadsheet showing 1010 as 1,010.
+        text = text.replace(",", "")
     if len(text) <= _LONGEST_NUMBER and _PLAIN.fullmatch(text):
         return format((Decimal(text.replace(",", ".")) + 0).normalize(), "f")
     return {"true": "1", "false": "0"}.get(text, text)
@@ -66,6 +80,7 @@ class Blanks:
     def __init__(self, more: Iterable[str]) -> None:
         self.texts = frozenset((*BLANKS, *map(spelling, more)))
         self.numbers = frozenset(filter(math.isfinite, (parse_number(text, ".") for text in self.texts)))
+        self.words = [text for text in self.texts.difference(BLANKS) if parse_number(text, ".") == UNKNOWN]
 
     def __contains__(self, text: str) -> bool:
         return text in self.texts or (bool(self.numbers) and parse_number(text, ".") in self.numbers)
@@ -75,19 +90,23 @@ class Choice:
     """Reads a category, a flag or a label."""
 
     def __init__(self, codes: Mapping[str, int], blanks: Blanks) -> None:
-        exact = {spelling(text): float(code) for text, code in codes.items()}
-        self._loose = {canonical(text): code for text, code in reversed(exact.items())}
-        # A listed value wins over a spelling of "missing": "none" and "-" are common categories.
-        self._exact = exact
+        self._exact = {spelling(text): float(code) for text, code in codes.items()}
+        self._loose = {canonical(text): code for text, code in reversed(self._exact.items())}
         self._blanks = blanks
+        self._usual = {cell: self._read(cell) for cell in (*codes, 0, 1)} | {None: math.nan}
 
     def __call__(self, cell: object) -> float:
-        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-            return math.nan
+        try:
+            return self._usual[cell]
+        except (KeyError, TypeError):
+            return math.nan if isinstance(cell, float) and math.isnan(cell) else self._read(cell)
+
+    def _read(self, cell: object) -> float:
+        # A listed value wins over a spelling of "missing": "none" and "-" are common categories.
         text = spelling(cell)
         if text in self._exact:
             return self._exact[text]
-        return math.nan if text in self._blanks else self._loose.get(canonical(text), UNKNOWN)
+        return self._loose.get(canonical(text), math.nan if text in self._blanks else UNKNOWN)
 
 
 class Measurement:
@@ -95,32 +114,26 @@ class Measurement:
 
     def __init__(self, column: Number, blanks: Blanks) -> None:
         self.blanks = blanks
+        self.reaches_thousands = max(map(abs, column.range)) >= 1000
         self._unit = fold(column.unit or "")
-        self._low, self._high = column.range
 
     def __call__(self, cell: object, decimal: str | None = None, points_group: bool = False) -> float:
-        """`points_group` says that the cell comes from a kind of file in which 1.234 may be 1234."""
+        """`points_group` says that 1.234 may be 1234 here. Otherwise only a comma raises a doubt."""
         if isinstance(cell, int | float):
             if cell != cell or cell in self.blanks.numbers:
                 return math.nan
-            return float(max(-LARGEST, min(cell, LARGEST)))
+            return float(cell) if abs(cell) < LARGEST else LARGEST if cell > 0 else -LARGEST
         text = spelling(cell)
         if text in self.blanks:
             return math.nan
-        text = self._bare(text)
-        if not points_group and "," not in text:
-            decimal = "."
-        value = parse_number(text, decimal)
-        if value == AMBIGUOUS and not self._low <= int(re.sub("[.,]", "", text)) <= self._high:
-            return parse_number(text, ".") if "." in text else value
-        return value
+        return parse_number(self._bare(text), decimal if points_group or "," in text else ".")
 
     def decimal_shown(self, cell: object) -> str | None:
-        """The decimal mark that this cell proves its column to have."""
-        text = self._bare(spelling(cell))
-        marks = re.findall("[.,]", text)
-        if not (isinstance(cell, str) and marks and math.isfinite(parse_number(text, None))):
-            return None
+        """The decimal mark that this cell proves its column to have; `EITHER_MARK` for 1,234."""
+        text = self._bare(spelling(cell)) if isinstance(cell, str) else ""
+        marks, value = re.findall("[.,]", text), parse_number(text, None)
+        if not (marks and math.isfinite(value)):
+            return EITHER_MARK if value == AMBIGUOUS and marks == [","] else None
         return str(marks[-1]) if marks.count(marks[-1]) == 1 else ",."[marks[-1] == ","]
 
     def _bare(self, text: str) -> str:
@@ -131,7 +144,7 @@ def reader_for(column: Column, blanks: Blanks) -> Choice | Measurement:
     if isinstance(column, Number):
         return Measurement(column, blanks)
     if isinstance(column, Category):
-        return Choice({value: code for code, value in enumerate(column.values)}, blanks)
+        return Choice({OTHER_NAME: OTHER} | {value: code for code, value in enumerate(column.values)}, blanks)
     return Choice(FLAGS, blanks)
 
 
@@ -141,13 +154,15 @@ def identifier(cell: object) -> str | None:
     Blank is the empty string. None means that the cell names nobody for certain, as when a spreadsheet has
     rounded a long number.
     """
-    if isinstance(cell, list | dict | bool) or (isinstance(cell, float) and abs(cell) >= 2**53):
+    if isinstance(cell, list | dict) or (isinstance(cell, float) and abs(cell) >= 2**53):
         return None
     text = spelling(cell)
     if text in BLANKS:
         return ""
+    if _SPACED.fullmatch(text):
+        text = text.replace(" ", "").replace(",", "")
     if whole := _WHOLE.fullmatch(text):
-        return whole[1]
+        return None if _EITHER.fullmatch(text) else whole[1]
     if short := _EXPONENT.fullmatch(text):
         return canonical(text) if len(short[1]) >= int(short[2]) else None
     return text if text.isprintable() else None

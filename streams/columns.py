@@ -21,8 +21,13 @@ Cells: TypeAlias = "list[object] | pa.Array"
 
 _MANY = 64
 """Past this many distinct texts, picking out the plain ones for Arrow to convert is quicker than Python."""
-_PLAIN_NUMBER = r"^-?\d{1,20}(\.\d{1,20})?$"
-_PLAIN_ID = r"^[1-9]\d*$"
+_LONG_CELL_BYTES = 9
+"""With its offset. Longer numbers seldom repeat, so converting all beats finding the distinct ones."""
+_WITNESSES = 100
+_PLAIN_NUMBER = r"^-?\d{1,20}([.,]\d{1,20})?$"
+_EITHER_NUMBER = r"^-?[1-9]\d{0,2}[%s]\d{3}$"
+_DIGITS = r"^0*[1-9]\d*$"
+_LETTERS_AND_DIGITS = r"^[\w-]*(\d[\w-]*[A-Za-z]|[A-Za-z][\w-]*\d)[\w-]*$"
 _PLAIN_TIME = r"^[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$"
 
 _Shortcut = Callable[[Any], tuple[NDArray[np.bool_], NDArray[Any]]]
@@ -34,7 +39,11 @@ def each(
 ) -> Any:
     """Apply `read` to a column, once for each distinct cell."""
     if isinstance(cells, list):
-        return np.fromiter(map(_remembering(read) if len(cells) > 1 else read, cells), dtype, len(cells))
+        with suppress(TypeError):  # A nested cell cannot be hashed.
+            read = {cell: read(cell) for cell in set(cells)}.__getitem__
+        return np.fromiter(map(read, cells), dtype, len(cells))
+    if (codes := _single_characters(cells)) is not None:
+        return _by_character(codes, read, dtype)
     distinct, places = _factorize(cells)
     table = np.empty(len(distinct) + 1, dtype)
     table[-1] = read(None)
@@ -51,33 +60,47 @@ def each(
 def numbers(
     cells: Cells, reader: Measurement, decimal: str | None, points_group: bool
 ) -> NDArray[np.float32]:
+    doubted = ",.".replace(decimal or "", "").replace("" if points_group else ".", "")
+
     def typed(array: Any) -> NDArray[np.float32]:
         values = _numpy(array.cast(pa.float64(), safe=False), np.float64, np.nan)
+        if _is_text(array) and np.isinf(values).any():
+            raise pa.ArrowInvalid("Arrow reads the word infinity, and we do not")
+        single = values.clip(-LARGEST, LARGEST).astype(np.float32)
         if reader.blanks.numbers:
-            values = np.where(np.isin(values, list(reader.blanks.numbers)), np.nan, values)
-        return values.clip(-LARGEST, LARGEST).astype(np.float32)
+            single[np.isin(single, np.array(list(reader.blanks.numbers), np.float32))] = np.nan
+        return single
 
     def shortcut(texts: Any) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
         plain = _matching(texts, _PLAIN_NUMBER)
-        if points_group:
-            plain &= ~_matching(texts, r"\.\d{3}$")
-        return plain, typed(texts.filter(_mask(plain)))
+        if doubted:
+            plain &= ~_matching(texts, _EITHER_NUMBER % doubted)
+        return plain, typed(pc.replace_substring(texts.filter(_mask(plain)), ",", "."))
 
-    if not isinstance(cells, list) and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-        return typed(cells)
+    if not isinstance(cells, list):
+        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+            return typed(cells)
+        if _is_text(cells) and "." not in doubted and cells.nbytes > _LONG_CELL_BYTES * len(cells):
+            with suppress(pa.ArrowInvalid):
+                typed(cells[:_MANY])  # Arrow is slow to fail on many cells.
+                return typed(cells)
     read = partial(reader, decimal=decimal, points_group=points_group)
     values: NDArray[np.float32] = each(cells, read, np.float32, shortcut)
     return values
 
 
-def identifiers(cells: Cells) -> NDArray[np.object_]:
+def identifiers(cells: Cells, blanks: Blanks) -> NDArray[np.object_]:
     def shortcut(texts: Any) -> tuple[NDArray[np.bool_], NDArray[np.object_]]:
-        plain = _matching(texts, _PLAIN_ID)
-        return plain, np.array(texts.filter(_mask(plain)).to_pylist(), object)
+        digits = _matching(texts, _DIGITS)
+        plain = digits if digits.all() else digits | _matching(texts, _LETTERS_AND_DIGITS)
+        spelt = pc.if_else(_mask(digits), pc.ascii_ltrim(texts, "0"), pc.ascii_lower(texts))
+        return plain, np.array(spelt.filter(_mask(plain)).to_pylist(), object)
 
     if not isinstance(cells, list) and pa.types.is_integer(cells.type):
         cells = cells.cast(pa.string())
     texts: NDArray[np.object_] = each(cells, identifier, object, shortcut)
+    for word in blanks.words:
+        texts[texts == word] = ""
     return texts
 
 
@@ -103,24 +126,39 @@ def distinct(cells: Cells) -> list[object]:
     return cells if isinstance(cells, list) else list(_factorize(cells)[0].to_pylist())
 
 
+def marked(cells: Cells) -> list[object]:
+    """Some cells of each kind that has a point or a comma: enough to tell how a column spells numbers."""
+    if isinstance(cells, list) or not _is_text(cells):
+        return distinct(cells)
+    either = _matching(cells, _EITHER_NUMBER % ".,")
+    kinds = [_matching(cells, mark) & which for mark in (r"\.", ",") for which in (either, ~either)]
+    return [cell for kind in kinds for cell in cells.filter(_mask(kind)).unique()[:_WITNESSES].to_pylist()]
+
+
 def pick(cells: Cells, chosen: NDArray[np.bool_]) -> Sequence[object]:
     if isinstance(cells, list):
         return [cells[row] for row in np.flatnonzero(chosen)]
     return list(_plain(cells.filter(_mask(chosen))).to_pylist())
 
 
-def _remembering(read: Callable[[object], Any]) -> Callable[[object], Any]:
-    seen: dict[tuple[type, object], Any] = {}
+def _single_characters(array: Any) -> NDArray[np.uint8] | None:
+    """Each cell's one byte, or 0 if empty, where none is longer. Most columns of flags and codes are so."""
+    if not pa.types.is_string(array.type) or not 0 < len(array.buffers()[2] or b"") <= len(array):
+        return None
+    _, offsets, content = array.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset)
+    lengths = starts[1:] - starts[:-1]
+    if lengths.max() > 1:
+        return None
+    codes: NDArray[np.uint8] = np.frombuffer(content, np.uint8).take(starts[:-1], mode="clip")
+    return codes * lengths.astype(np.uint8)
 
-    def remembered(cell: object) -> Any:
-        if isinstance(cell, list | dict):
-            return read(cell)
-        key = (type(cell), cell)
-        if key not in seen:
-            seen[key] = read(cell)
-        return seen[key]
 
-    return remembered
+def _by_character(codes: NDArray[np.uint8], read: Callable[[object], Any], dtype: DTypeLike) -> Any:
+    table = np.empty(256, dtype)
+    for code in (0, *range(int((codes - np.uint8(1)).min()) + 1, int(codes.max()) + 1)):
+        table[code] = read(chr(code) if code else None)
+    return table.take(codes)
 
 
 def _factorize(array: Any) -> tuple[Any, NDArray[np.int32]]:
@@ -136,12 +174,7 @@ def _plain(array: Any) -> Any:
     kind = array.type
     if pa.types.is_float16(kind):
         return array.cast(pa.float64())
-    if (
-        pa.types.is_float32(kind)
-        or pa.types.is_binary(kind)
-        or pa.types.is_temporal(kind)
-        or pa.types.is_null(kind)
-    ):
+    if pa.types.is_float32(kind) or pa.types.is_temporal(kind) or pa.types.is_null(kind):
         return array.cast(pa.string())
     return array
 

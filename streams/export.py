@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wardmesh.streams.cells import OTHER_NAME
 from wardmesh.streams.records import OTHER, Records
-from wardmesh.streams.rules import OTHER_NAME
 from wardmesh.streams.schema import Category, Column, Flag, Schema
 
 _ROWS_AT_ONCE = 1 << 15

@@ -43,12 +43,9 @@ class FeedSettings(Document):
     host: str = Field(min_length=1, max_length=253, pattern=r"^[\w.:%-]+$")
     port: int | None = Field(None, ge=1, le=65535)
     """8883 with TLS and 1883 without, unless given."""
-    topic: str = Field(
-        max_length=1000,
-        pattern=r"^(#|(\+|[^+#/\x00]*)/((\+|[^+#/\x00]*)/)*(\+|#|[^+#/\x00]*)|\+|[^+#/\x00]+)$",
-    )
+    topic: str = Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")
     tls: bool | None = None
-    """On unless the broker is on this machine and no certificate is named: the messages are patients' records."""
+    """On, since the messages are records, unless the broker is local and no certificate is named."""
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
@@ -58,6 +55,9 @@ class FeedSettings(Document):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        *levels, last = self.topic.split("/")
+        if any(level != "+" and {"+", "#"} & set(level) for level in (*levels, "" if last == "#" else last)):
+            raise ValueError("in topic, + must be a whole level and # the whole last one")
         if self.tls is False and (self.ca_file or self.cert_file):
             raise ValueError("tls is false, yet a certificate is named; remove one of the two")
         if self.key_file and not self.cert_file:
@@ -247,6 +247,7 @@ def _client(settings: FeedSettings, client_id: str, folder: Path) -> mqtt.Client
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", "not UTF-8 text")
         raise InputError(
-            f"{folder / 'node.toml'}: feed: a password or certificate file cannot be read ({cause}); check each path"
+            f"{folder / 'node.toml'}: feed: a password or certificate file cannot be read ({cause}); "
+            "check each path"
         ) from None
     return client

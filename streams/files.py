@@ -1,6 +1,7 @@
 """Files as hospitals save them, read in bounded memory."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -82,7 +83,10 @@ def open_table(path: Path, schema: Schema | None, purpose: Purpose) -> Table:
     from wardmesh.streams.formats.text import Text
 
     text = Text.open(path, schema.encoding if schema else "cp1252")
-    if text.head().lstrip().startswith("{") or {".jsonl", ".ndjson", ".json"} & set(path.suffixes):
+    start = text.start(1 << 16).lstrip()
+    if not start:
+        raise InputError(f"{path}: the file is empty; export it again")
+    if re.match(r"(\[\s*)?\{", start) or {".jsonl", ".ndjson", ".json"} & set(path.suffixes):
         return json_lines_table(text, schema)
     # Kept, blank lines keep the rows' numbers true; but nobody wants a prediction for one.
     return delimited_table(text, schema, keep_blank_lines=purpose == "learn")

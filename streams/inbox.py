@@ -2,6 +2,7 @@
 
 import json
 import os
+import reprlib
 import shutil
 import stat
 import time
@@ -20,7 +21,10 @@ _TEMPORARY_ENDS = (
     *(".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".download", ".uploading"),
     *(".inprogress", ".incomplete", ".lock", ".swp", "~", "._copying_", "thumbs.db", "desktop.ini"),
 )
-_LONGEST_STEM_BYTES = 180
+_LONGEST_NAME_BYTES = 180
+_NESTED = reprlib.Repr()
+"""Cuts off at six levels, since a message may be nested deeper than Python can print."""
+_NESTED.maxlist = _NESTED.maxdict = _NESTED.maxstring = 10_000
 
 
 class _State(NamedTuple):
@@ -50,7 +54,7 @@ class Inbox:
             private.mkdir(mode=0o700, exist_ok=True)
 
     def ready(self) -> list[Path]:
-        """Whole files, oldest first: not under a temporary name, unchanged for a moment, and open to no writer."""
+        """Files with a final name, unchanged for a moment and open to no writer; the oldest first."""
         now, before = time.monotonic(), self._seen
         self._seen = {
             path: before[path] if path in before and before[path][0] == state else (state, now)
@@ -63,10 +67,8 @@ class Inbox:
             if now - since >= self._settle_s * (1 if state.size else 10)
         ]
         whole = sorted(set(settled) - being_written(settled), key=lambda path: (self._seen[path][0][0], path))
-        self._offered = {
-            path: self._offered.get(path, self._seen[path][0])
-            for path in self._seen.keys() & {*whole, *self._offered}
-        }
+        offered = {path: self._seen[path][0] for path in whole}
+        self._offered = offered | {path: state for path, state in self._offered.items() if path in self._seen}
         return whole
 
     def finish(self, path: Path) -> Path | None:
@@ -82,7 +84,7 @@ class Inbox:
         return moved
 
     def quarantine_rows(self, source_name: str, refusals: Sequence[Refusal]) -> Path | None:
-        """Add refused rows to the day's JSON Lines file for their source. Corrected, it can go in the inbox."""
+        """Add refused rows to the day's JSON Lines file for their source, which the inbox can read."""
         if not refusals:
             return None
         stem = _shortened(source_name.replace("/", "_").replace("\0", "").lstrip("."))
@@ -138,15 +140,15 @@ def _unused(folder: Path, name: str) -> Path:
 
 def _shortened(name: str) -> str:
     """Leaves room, within a file system's 255 bytes, for what we add to a name."""
-    return os.fsdecode(os.fsencode(name)[-_LONGEST_STEM_BYTES:])
+    return os.fsdecode(os.fsencode(name)[-_LONGEST_NAME_BYTES:])
 
 
 def _line(refusal: Refusal) -> str:
-    cells = {str(name): cell for name, cell in refusal.cells.items()}
-    return (
-        json.dumps({**cells, "_row": refusal.row, "_reason": refusal.reason}, default=str, skipkeys=True)
-        + "\n"
-    )
+    cells = {
+        str(name): _NESTED.repr(cell) if isinstance(cell, list | dict) else cell
+        for name, cell in refusal.cells.items()
+    }
+    return json.dumps({**cells, "#row": refusal.row, "#reason": refusal.reason}, default=str) + "\n"
 
 
 def _write(path: Path, text: str, mode: str) -> None:

@@ -28,7 +28,7 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 def fold(text: str) -> str:
     """The form in which names and values are compared: letter case and spacing do not count."""
-    return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def _require_distinct(names: Iterable[str], what: str) -> None:

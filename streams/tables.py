@@ -38,6 +38,8 @@ class Table:
     blocks: Callable[[Sequence[int]], Iterator[Block]]
     """Reads the columns at these places, from the top."""
     separator: str = ""
+    points_group: bool = False
+    """Whether people who write a thousand as 1.000 save this kind of file."""
 
 
 def block_rows(width: int) -> int:
@@ -80,21 +82,16 @@ def locate(wanted: Collection[str], table: Table) -> dict[str, int]:
 
 
 def find_header(rows: Iterable[Sequence[object]], schema: Schema | None) -> tuple[int, int]:
-    """How much like a header the likeliest row is, and its place. Titles and notes may stand above it."""
-    wanted = set(map(header_key, [*field_names(schema), *(schema.header or ())])) if schema else None
-
-    def likeness(row: Sequence[object]) -> int:
-        if wanted is None:
-            return len({cell for cell in row if spelling(cell)})
-        # Not through the cache: most of these rows are records.
-        return len(wanted.intersection(header_key.__wrapped__(str(cell)) for cell in row))
-
-    scores = []
-    for row in rows:
-        scores.append(likeness(row))
-        if wanted and scores[-1] > len(wanted) / 2 and len(row) >= len(wanted):
-            break
-    return (max(scores), scores.index(max(scores))) if scores else (0, 0)
+    """How many names the likeliest row holds, and its place. Titles and notes may stand above it."""
+    if schema is None:
+        filled = [sum(map(bool, map(spelling, row))) for row in rows]
+        most = max(filled, default=0)
+        return most, next((place for place, count in enumerate(filled) if count > 2 * most / 3), 0)
+    wanted = set(map(header_key, [*field_names(schema), *(schema.header or ())]))
+    # Not through the cache: most of these rows are records.
+    key = header_key.__wrapped__
+    scores = [len(wanted.intersection(map(key, set(map(str, row))))) for row in rows] or [0]
+    return max(scores), scores.index(max(scores))
 
 
 def lacks_header(likeness: int, schema: Schema | None) -> bool:

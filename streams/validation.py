@@ -1,20 +1,21 @@
 """The one way from raw cells to records, whether they came in a file, a message or a DataFrame."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.streams import columns
-from wardmesh.streams.cells import AMBIGUOUS, UNKNOWN, Measurement
+from wardmesh.streams.cells import AMBIGUOUS, UNKNOWN, Measurement, as_written
 from wardmesh.streams.checked import Checked, Purpose, Quality, Refusal
 from wardmesh.streams.columns import Cells
+from wardmesh.streams.conventions import DATES_REMEDY, DECIMAL_REMEDY, Conventions
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.moments import AMBIGUOUS_TIME, NO_TIME, UNKNOWN_TIME, dates_shown
-from wardmesh.streams.records import UNLABELLED, Records
+from wardmesh.streams.moments import AMBIGUOUS_TIME, NO_TIME, UNKNOWN_TIME
+from wardmesh.streams.records import UNLABELLED, Records, Values
 from wardmesh.streams.rules import Rules, rules_for
 from wardmesh.streams.schema import Schema
 from wardmesh.streams.tables import Block, Table, locate
@@ -26,11 +27,9 @@ if TYPE_CHECKING:
 __all__ = ["Checked", "Held", "Purpose", "Quality", "Refusal", "check_frame", "check_rows", "check_table"]
 
 _Mask = NDArray[np.bool_]
-_DECIMAL_REMEDY = 'a number that reads two ways, as 1,234 does; set decimal = "," or "." in the schema'
-_DATES_REMEDY = (
-    'a date that reads two ways, as 01/02/2024 does; set dates = "day-first" or "month-first" in the schema, '
-    'or "spreadsheet" or "seconds" if it is a plain number'
-)
+_Faults = dict[str, _Mask]
+"""For each reason to refuse a row, the rows that it applies to."""
+_USELESS = "it has none of the schema's columns, and is not an id with a label"
 
 
 def check_rows(
@@ -101,7 +100,7 @@ class _Reading:
             purpose == "learn",
         )
         self._source, self._table, self._extra = source, table, extra or {}
-        self._points_group = table is not None and table.separator not in ("", ",")
+        self._conventions = Conventions(rules, places, table)
         self._featureless = not any(name in places for name in self._schema.columns)
 
     @cached_property
@@ -113,11 +112,10 @@ class _Reading:
             first = block.broken[0]
             raise InputError(f"{self._source}: row {first.row}: {first.reason}; mend or remove that row")
         cells = {name: block.cells[place] for name, place in self._places.items()}
-        faults: dict[str, _Mask] = {}
-        raw = self._features(cells, block, faults)
-        records = self._records(raw, cells, faults)
+        faults: _Faults = {}
+        records = self._records(cells, block, faults)
         extra = {
-            name: columns.each(block.cells[place], _trimmed, object) for name, place in self._extra.items()
+            name: columns.each(block.cells[place], as_written, object) for name, place in self._extra.items()
         }
         late, refused = Records.empty(self._schema), block.broken
         if self._learning:
@@ -131,113 +129,83 @@ class _Reading:
         quality, doubtful = self._rules.clean(records.values, self.watch if self._table else None)
         return Checked(records, late, refused, quality, doubtful, extra, block.progress)
 
-    def _features(
-        self, cells: Mapping[str, Cells], block: Block, faults: dict[str, _Mask]
-    ) -> NDArray[np.float32]:
+    def _features(self, cells: Mapping[str, Cells], block: Block, faults: _Faults) -> Values:
         """The values, still with their marks and not yet held to their ranges."""
-        readers, decimal = self._rules.readers, self._schema.decimal
+        readers = self._rules.readers
         if self._table is None and len(block.rows) == 1:  # A live prediction has no time for numpy calls.
             row = [self._rules.read(name, cells[name][0]) if name in cells else np.nan for name in readers]
             if AMBIGUOUS not in row:
                 return np.array([row], np.float32)
-        raw = np.full((len(readers), len(block.rows)), np.nan, np.float32)
+        raw = np.empty((len(readers), len(block.rows)), np.float32)
         for place, (name, reader) in enumerate(readers.items()):
             if name not in cells:
-                continue
-            if not isinstance(reader, Measurement):
+                raw[place] = np.nan
+            elif isinstance(reader, Measurement):
+                raw[place] = self._conventions.numbers(name, reader, cells[name])
+                self._note_ambiguous(
+                    raw[place] == AMBIGUOUS, f"{name!r} holds {DECIMAL_REMEDY}", block, faults
+                )
+            else:
                 raw[place] = columns.each(cells[name], reader, np.float32)
-                continue
-            raw[place] = columns.numbers(cells[name], reader, decimal, self._points_group)
-            if (unsettled := raw[place] == AMBIGUOUS).any():
-                if self._table:
-                    shown = self._decimal(name, block.rows[unsettled][0], cells[name])
-                    raw[place] = columns.numbers(cells[name], reader, shown, self._points_group)
-                else:
-                    faults[f"{name!r} holds {_DECIMAL_REMEDY}"] = unsettled
         return np.ascontiguousarray(raw.T)
 
-    def _records(
-        self, raw: NDArray[np.float32], cells: Mapping[str, Cells], faults: dict[str, _Mask]
-    ) -> Records:
-        schema = self._schema
+    def _records(self, cells: Mapping[str, Cells], block: Block, faults: _Faults) -> Records:
+        schema, raw = self._schema, self._features(cells, block, faults)
         labels = np.full(len(raw), UNLABELLED, np.int64)
         if schema.label in cells:
             codes = columns.each(cells[schema.label], self._rules.label, np.float32)
             np.copyto(labels, codes, "unsafe", np.isfinite(codes))
             faults[self._rules.unknown_label] = codes == UNKNOWN
-        ids, patients = (self._identifiers(name, cells, faults) for name in (schema.id, schema.patient))
-        times, label_times = (self._moments(name, cells, faults) for name in (schema.time, schema.label_time))
+        ids, patients = (
+            self._identifiers(name, cells[name], faults) if name in cells else None
+            for name in (schema.id, schema.patient)
+        )
+        times, label_times = (
+            self._moments(name, cells[name], block, faults) if name in cells else None
+            for name in (schema.time, schema.label_time)
+        )
         return Records(raw, labels, ids, patients, times, label_times)
 
-    def _identifiers(self, name: str | None, cells: Mapping[str, Cells], faults: dict[str, _Mask]) -> Any:
-        if name not in cells:
-            return None
-        texts = columns.identifiers(cells[name])
+    def _identifiers(self, name: str, cells: Cells, faults: _Faults) -> NDArray[np.object_]:
+        texts = columns.identifiers(cells, self._rules.blanks)
         reason = f"{name!r} is no identifier, or is a long number that has lost digits; export it as text"
         faults[reason] = lost = np.equal(texts, np.array(None))
         texts[lost] = ""
         return texts
 
-    def _moments(self, name: str | None, cells: Mapping[str, Cells], faults: dict[str, _Mask]) -> Any:
-        if name not in cells:
-            return None
-        micros = columns.moments(cells[name], self._rules.blanks, self._schema.dates)
-        if self._table and (micros == AMBIGUOUS_TIME).any():
-            shown = self._shown[name]
-            # Numbers of which some cannot be a spreadsheet's days all count seconds.
-            shown = shown - {"spreadsheet"} if len(shown) > 1 else shown
-            if len(shown) == 1:
-                micros = columns.moments(cells[name], self._rules.blanks, min(shown))
-            if self._learning and (micros == AMBIGUOUS_TIME).any():
-                raise InputError(f"{self._source}: column {name!r} holds {_DATES_REMEDY}")
-        faults[f"{name!r} holds {_DATES_REMEDY}"] = micros == AMBIGUOUS_TIME
-        faults[f"{name!r} is not a date; write it as 2024-01-31 14:30"] = micros == UNKNOWN_TIME
+    def _moments(self, name: str, cells: Cells, block: Block, faults: _Faults) -> NDArray[np.datetime64]:
+        micros = self._conventions.moments(name, cells)
+        if self._learning:
+            self._note_ambiguous(micros == AMBIGUOUS_TIME, f"{name!r} holds {DATES_REMEDY}", block, faults)
+            faults[f"{name!r} is not a date; write it as 2024-01-31 14:30"] = micros == UNKNOWN_TIME
         return np.where(micros <= AMBIGUOUS_TIME, NO_TIME, micros).view("datetime64[us]")
 
-    def _decimal(self, name: str, row: int, cells: Cells) -> str:
-        shown = self._shown[name]
-        if len(shown) == 1:
-            return min(shown)
-        # Semicolons stand where commas are decimal marks. Elsewhere only a comma raises a doubt.
-        assert self._table
-        commas = any("," in str(cell) for cell in columns.distinct(cells))
-        if not shown and not commas and self._table.separator != ";":
-            return "."
-        raise InputError(f"{self._source}: row {row}: column {name!r} holds {_DECIMAL_REMEDY}")
+    def _note_ambiguous(self, rows: _Mask, reason: str, block: Block, faults: _Faults) -> None:
+        """In a table the doubt is the whole column's, and so the table is refused."""
+        if rows.any():
+            if self._table:
+                raise InputError(f"{self._source}: row {block.rows[rows][0]}: {reason}")
+            faults[reason] = rows
 
-    @cached_property
-    def _shown(self) -> dict[str, set[str]]:
-        """What each column's unambiguous cells say of its spelling. It takes a pass over the whole table."""
-        assert self._table
-        witnesses: dict[str | None, Callable[[object], str | None]] = {
-            name: reader.decimal_shown
-            for name, reader in self._rules.readers.items()
-            if isinstance(reader, Measurement)
-        } | dict.fromkeys((self._schema.time, self._schema.label_time), dates_shown)
-        shown: dict[str, set[str]] = {name: set() for name in self._places if name in witnesses}
-        for block in self._table.blocks([self._places[name] for name in shown]):
-            for name, seen in shown.items():
-                cells = columns.distinct(block.cells[self._places[name]])
-                seen.update(filter(None, map(witnesses[name], cells)))
-        return shown
-
-    def _sort(self, records: Records, block: Block, faults: dict[str, _Mask]) -> tuple[_Mask, _Mask, _Mask]:
-        """Which rows are records, which are late labels, and which are refused. Empty rows are none."""
+    def _sort(self, records: Records, block: Block, faults: _Faults) -> tuple[_Mask, _Mask, _Mask]:
+        """Which rows are records, which are late labels, and which are refused."""
         count, labelled = len(records), records.labels != UNLABELLED
         named = np.zeros(count, bool) if records.ids is None else records.ids != ""
-        bare = np.full(count, self._featureless) if block.featureless is None else block.featureless
-        # In a table of late labels, a row with no label says only that the outcome is still unknown.
-        idle = np.zeros(count, bool) if block.featureless is not None else ~labelled
-        faults["it has none of the schema's columns, and is not an id with a label"] = bare & ~named & ~idle
+        if block.featureless is None:
+            # In a table of late labels, a blank one says only that the outcome is still unknown.
+            bare = np.full(count, self._featureless)
+            faults[_USELESS] = bare & labelled & ~named
+        else:
+            bare = block.featureless
+            faults[_USELESS] = bare & ~(labelled & named)
         bad = np.logical_or.reduce(list(faults.values()))
+        # An empty row, a footnote or a row of units has nothing that can be read, and is passed over.
         empty = ~labelled & ~named
-        empty[empty] = np.isnan(records.values[empty]).all(axis=1)
+        empty[empty] = ~np.isfinite(records.values[empty]).any(axis=1)
         return ~(bad | bare | empty), bare & labelled & ~bad, bad
 
 
-def _refusals(
-    block: Block, cells: Mapping[str, Cells], faults: Mapping[str, _Mask], bad: _Mask
-) -> list[Refusal]:
+def _refusals(block: Block, cells: Mapping[str, Cells], faults: _Faults, bad: _Mask) -> list[Refusal]:
     reasons = list(faults)
     firsts = np.argmax([rows[bad] for rows in faults.values()], axis=0)
     raw = zip(*(columns.pick(column, bad) for column in cells.values()), strict=True)
@@ -245,8 +213,3 @@ def _refusals(
         Refusal(int(row), reasons[first], dict(zip(cells, values, strict=True)))
         for row, first, values in zip(block.rows[bad], firsts, raw, strict=True)
     ]
-
-
-def _trimmed(cell: object) -> str:
-    whole = isinstance(cell, float) and cell.is_integer()
-    return "" if cell is None or cell != cell else str(cell).strip().removesuffix(".0" if whole else "")

@@ -20,7 +20,7 @@ def being_written(paths: Collection[Path]) -> set[Path]:
 
 
 def _lease_refused(path: Path) -> bool | None:
-    """Linux grants a read lease only while nobody can write. None where we may not ask: another user's file."""
+    """Linux grants a read lease only while nobody can write. None where we may not ask for one."""
     if sys.platform != "linux":
         return None
     try:
@@ -28,7 +28,7 @@ def _lease_refused(path: Path) -> bool | None:
     except OSError:
         return None
     try:
-        # A writer that comes while we hold the lease raises a signal, and the default one would end the daemon.
+        # A writer that comes meanwhile raises a signal, and the default one would end the daemon.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except BlockingIOError:

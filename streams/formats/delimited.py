@@ -19,6 +19,7 @@ from wardmesh.streams.schema import Schema
 from wardmesh.streams.tables import HEADER_SEARCH_ROWS, Block, Table, find_header, lacks_header
 
 SEPARATORS = ",;\t| "
+_HEAD = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,12 @@ def delimited_table(text: Text, schema: Schema | None, keep_blank_lines: bool) -
                 yield parser.block(body[0], places, keep_blank_lines or len(layout.names) == 1, progress)
                 row += parser.rows_read
 
-    return Table(str(text.path), layout.names, blocks, layout.separator)
+    return Table(str(text.path), layout.names, blocks, layout.separator, layout.separator != ",")
 
 
 def _find_layout(text: Text, schema: Schema | None) -> _Layout:
-    lines = list(islice(io.StringIO(text.head()), HEADER_SEARCH_ROWS))
-    if not any(map(str.strip, lines)):
-        raise InputError(f"{text.path}: the file is empty; export it again")
+    head, _ = next(text.pieces(_HEAD))
+    lines = list(islice(io.StringIO(head), HEADER_SEARCH_ROWS))
     splits = {separator: _split(lines, separator) for separator in SEPARATORS}
     headers = {
         separator: find_header((row for row, _ in rows), schema)
@@ -116,6 +116,8 @@ class _Parser:
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
+                null_values=[""],
+                strings_can_be_null=True,
                 column_types=dict.fromkeys(names, pa.string()),
                 include_columns=names if quoted else [names[place] for place in places],
             ),
@@ -147,7 +149,7 @@ class _Parser:
         if content is None or b"\n" not in content.to_pybytes():
             return
         for row, cell in zip(rows, column.to_pylist(), strict=True):
-            breaks = sum(map(bool, cell.split("\n")[1:]))
+            breaks = sum(map(bool, (cell or "").split("\n")[1:]))
             if breaks * per_row > 2 and cell.count(self._layout.separator) == breaks * per_row:
                 raise InputError(
                     f"{self._path}: row {row}: a quote takes in the rows below; close or remove it"

@@ -1,6 +1,7 @@
 """A pandas DataFrame."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -24,10 +25,8 @@ def frame_table(frame: pd.DataFrame) -> Table:
 
 
 def _cells(column: "pd.Series[float]") -> Cells:
-    try:
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):  # Text among numbers, say.
         array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Text among numbers.
-        return list(column)
-    if pa.types.is_nested(array.type):
-        return list(column)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        if not pa.types.is_nested(array.type):
+            return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return [None if blank else cell for cell, blank in zip(column, column.isna(), strict=True)]

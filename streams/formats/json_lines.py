@@ -1,12 +1,16 @@
-"""JSON Lines: one object to a line."""
+"""JSON Lines, with one object to a line, and a small file that is one JSON list."""
 
 from collections.abc import Iterator, Sequence
 
 from pydantic_core import from_json
 
+from wardmesh.streams.cells import spelling
+from wardmesh.streams.errors import InputError
 from wardmesh.streams.formats.text import Text
 from wardmesh.streams.schema import Schema
 from wardmesh.streams.tables import MAX_WIDTH, Block, Keyed, Table, field_names, header_key
+
+MAX_LIST_BYTES = 32 << 20
 
 
 def json_lines_table(text: Text, schema: Schema | None) -> Table:
@@ -24,22 +28,35 @@ def json_lines_table(text: Text, schema: Schema | None) -> Table:
 
 def _names(text: Text, schema: Schema | None) -> list[str]:
     """Writers leave out empty fields, so a column may first show far down."""
-    lacking = set(map(header_key, field_names(schema))) if schema else {""}
+    lacking = set(map(header_key, field_names(schema))) if schema else {" "}  # No key folds to this.
     names: dict[str, str] = {}
     for numbered, _ in _objects(text):
         for key in {key: None for _, row in numbered if isinstance(row, dict) for key in row}:
-            names.setdefault(header_key(key), key)
-        if lacking <= names.keys() or len(names) > MAX_WIDTH:
+            names.setdefault(spelling(key), key)
+        if lacking <= set(map(header_key, names)) or len(names) > MAX_WIDTH:
             break
     return list(names.values())
 
 
 def _objects(text: Text) -> Iterator[tuple[list[tuple[int, object]], float]]:
+    if text.start(100).lstrip().startswith("["):
+        yield list(enumerate(_whole_list(text), 1)), 1.0
+        return
     first = 1
     for piece, progress in text.pieces():
         lines = enumerate(piece.split("\n"), first)
         yield [(number, _decode(line)) for number, line in lines if line.strip()], progress
         first += piece.count("\n")
+
+
+def _whole_list(text: Text) -> list[object]:
+    content = _decode(text.start(MAX_LIST_BYTES))
+    if not isinstance(content, list):
+        raise InputError(
+            f"{text.path}: not a valid JSON list of at most {MAX_LIST_BYTES >> 20} MiB; "
+            "write one object to a line"
+        )
+    return content
 
 
 def _decode(line: str) -> object:

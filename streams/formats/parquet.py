@@ -8,12 +8,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.formats.text import require_plausible_size
 from wardmesh.streams.tables import Block, Table, block_rows
 
 
 def parquet_table(path: Path) -> Table:
     with pq.ParquetFile(path) as file:
-        fields, total = file.schema_arrow, file.metadata.num_rows
+        fields, about, total = file.schema_arrow, file.metadata, file.metadata.num_rows
+    unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+    require_plausible_size(path, unpacked, path.stat().st_size)
 
     def blocks(places: Sequence[int]) -> Iterator[Block]:
         names, done = [fields[place].name for place in places], 0

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
-from bs4.dammit import UnicodeDammit
-
 from wardmesh.streams.errors import InputError
 
 MAX_LINE = 1 << 20
@@ -33,8 +31,14 @@ class Text:
                 _progress(path, stream, raw)
             # The sample may end in mid-character.
             sample += stream.read(1 << 12).rstrip(bytes(range(128, 256)))
-        found = UnicodeDammit(sample or b" ", user_encodings=["utf-8", legacy_encoding]).original_encoding
-        return cls(path, found or "utf-8")
+        if sample.isascii():
+            return cls(path, "utf-8")
+        from bs4.dammit import UnicodeDammit
+
+        found = UnicodeDammit(sample, user_encodings=["utf-8", legacy_encoding]).original_encoding or ""
+        if not (found.startswith("utf") or found == legacy_encoding.lower()):
+            raise UnicodeError("anything else is a guess")
+        return cls(path, found)
 
     def pieces(self, size: int = _PIECE, quote: str = "") -> Iterator[tuple[str, float]]:
         """Each piece, with the share of the file read. None ends between a pair of `quote`s."""
@@ -50,8 +54,9 @@ class Text:
                     inside = lines[-1].count(quote) % 2 == 0
                 yield "".join(lines), _progress(self.path, stream, raw)
 
-    def head(self) -> str:
-        return next(self.pieces(1 << 18), ("", 1.0))[0]
+    def start(self, characters: int) -> str:
+        with _bytes(self.path) as (stream, _), io.TextIOWrapper(stream, self.encoding) as text:
+            return text.read(characters).removeprefix("\ufeff")
 
     def _line(self, text: IO[str]) -> str:
         line = text.readline(MAX_LINE)
@@ -66,9 +71,11 @@ def _bytes(path: Path) -> Iterator[tuple[io.BufferedReader | gzip.GzipFile, IO[b
         yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw, raw
 
 
+def require_plausible_size(path: Path, unpacked: int, packed: int) -> None:
+    if unpacked > max(_ANY_EXPANSION_BYTES, MAX_EXPANSION * packed):
+        raise InputError(f"{path}: it unpacks to over {MAX_EXPANSION} times its size; save it uncompressed")
+
+
 def _progress(path: Path, stream: io.BufferedIOBase, raw: IO[bytes]) -> float:
-    if stream.tell() > max(_ANY_EXPANSION_BYTES, MAX_EXPANSION * raw.tell()):
-        raise InputError(
-            f"{path}: it unpacks to over {MAX_EXPANSION} times its size; if it is right, unpack it first"
-        )
+    require_plausible_size(path, stream.tell(), raw.tell())
     return min(raw.tell() / max(path.stat().st_size, 1), 1.0)

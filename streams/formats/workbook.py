@@ -41,7 +41,7 @@ def workbook_table(path: Path, schema: Schema | None) -> Table:
             cells = {place: [row[place] for row in batch] for place in places}
             yield Block(cells, numbers, progress=min(done / (sheet.total_height + 1), 1.0))
 
-    return Table(str(path), names, blocks)
+    return Table(str(path), names, blocks, points_group=True)
 
 
 def _choose_sheet(path: Path, schema: Schema | None) -> tuple[CalamineSheet, int, int]:
