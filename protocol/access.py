@@ -1,5 +1,6 @@
 """Who may write and read which topics on one member's broker. Both brokers enforce these rules."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,9 +32,13 @@ def readable(member: str, sender: str = "+") -> list[str]:
     return [Channel(sender, "+", to).topic for to in (EVERYONE, member)]
 
 
-def matches(pattern: str, topic: str) -> bool:
-    """Whether an MQTT topic filter covers a topic."""
-    wanted, levels = pattern.split("/"), topic.split("/")
+def covers(patterns: Iterable[str], topic: str) -> bool:
+    """Whether any of these MQTT topic filters matches a topic."""
+    levels = topic.split("/")
+    return any(_matches(pattern.split("/"), levels) for pattern in patterns)
+
+
+def _matches(wanted: list[str], levels: list[str]) -> bool:
     if wanted[-1] == "#":
         wanted, levels = wanted[:-1], levels[: len(wanted) - 1]
     return len(wanted) == len(levels) and all(

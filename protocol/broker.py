@@ -65,7 +65,7 @@ class Broker:
         try:
             while True:
                 await self._accept(listener)
-                await asyncio.sleep(doorway.charge(0.5e-3))  # about the cost of a handshake
+                await asyncio.sleep(doorway.charge(0.3e-3))  # so that strangers cannot keep us shaking hands
         finally:
             await cancel(self._visitors)
 
@@ -132,6 +132,7 @@ class Broker:
         try:
             await Session(member, reader, writer, self.retained, self._allowances[member]).run(admitted)
         except Dropped as dropped:
+            self._allowances[member].charge(0.1)  # a second's worth, since mqtt5 may have written to stderr
             self._on_drop(member, dropped)
         except (OSError, EOFError):
             log.debug("%s left the broker", member)

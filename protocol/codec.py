@@ -11,10 +11,11 @@ import numpy as np
 from wardmesh.protocol.errors import Malformed
 
 MAX_ITEMS = 500_000
-"""In all the lists and maps of a peer's message; a tensor is one item. One byte can cost 70 in memory."""
+"""In all the lists and maps of a peer's message; a tensor counts as ten. Each can cost 70 bytes of memory."""
 MAX_DEPTH = 32
 
 _TENSOR, _BIG_INTEGER = 1, 2
+_LISTS, _MAPS = {*range(0x90, 0xA0), 0xDC, 0xDD}, {*range(0x80, 0x90), 0xDE, 0xDF}
 _NUMERIC = {"|b1", "|i1", "|u1", *(f"<{kind}{size}" for kind in "iuf" for size in (2, 4, 8))}
 
 
@@ -29,8 +30,8 @@ def unpack(data: bytes | memoryview, *, trusted: bool = False, max_items: int = 
     try:
         if trusted:
             return msgpack.unpackb(data, ext_hook=partial(_restore, trusted=True), strict_map_key=False)
-        return _unpack_bounded(data, max_items)
-    except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
+        return _Bounded(data, max_items).whole()
+    except (ValueError, TypeError, IndexError, OverflowError, msgpack.UnpackException) as error:
         raise Malformed(f"not valid msgpack ({type(error).__name__})") from None
 
 
@@ -66,49 +67,50 @@ def _restore(code: int, data: bytes, *, trusted: bool = False) -> object:
     return array.view(np.uint8).astype(bool) if array.dtype.kind == "b" else array.copy()
 
 
-def _unpack_bounded(data: bytes | memoryview, max_items: int) -> Any:
-    left = max_items
+class _Bounded:
+    """Opens lists and maps itself. msgpack would build them first, however many a few bytes ask for."""
 
-    def spend(items: int) -> None:
-        nonlocal left
-        left -= items
-        if left < 0:
-            raise Malformed(f"over {max_items:,} items; send long lists as tensors")
+    def __init__(self, data: bytes | memoryview, max_items: int) -> None:
+        self._data, self._max_items, self._items = data, max_items, 0
+        self._stream = msgpack.Unpacker(ext_hook=_restore, max_buffer_size=len(data))
+        self._stream.feed(data)
 
-    def container(items: Any) -> Any:
-        spend(len(items) + 1)
-        return items
+    def whole(self) -> Any:
+        value = self._value(MAX_DEPTH)
+        if self._stream.tell() != len(self._data):
+            raise Malformed("bytes follow the end of the value")
+        return value
 
-    def extension(code: int, content: bytes) -> object:
-        spend(10)  # a tensor takes as long to build as many plain items
-        return _restore(code, content)
-
-    longest = min(max_items, len(data))
-    value = msgpack.unpackb(
-        data,
-        ext_hook=extension,
-        list_hook=container,
-        object_hook=container,
-        max_array_len=longest,
-        max_map_len=longest,
-        strict_map_key=False,
-    )
-    _check([value], MAX_DEPTH)
-    return value
-
-
-def _check(items: Any, depth: int) -> None:
-    if depth < 0:
-        raise Malformed(f"nested more than {MAX_DEPTH} deep")
-    for item in items:
-        kind = type(item)
-        if kind is list:
-            _check(item, depth - 1)
-        elif kind is dict:
-            if not all(type(key) in (str, int, bytes) for key in item):
-                raise Malformed("a map whose key is not text or a whole number")
-            _check(item.values(), depth - 1)
-        elif kind is float and not math.isfinite(item):
+    def _value(self, depth: int) -> Any:
+        marker = self._data[self._stream.tell()]
+        if marker in _LISTS:
+            return [self._value(depth - 1) for _ in self._open(self._stream.read_array_header(), depth)]
+        if marker in _MAPS:
+            pairs = self._open(self._stream.read_map_header(), depth)
+            return {self._key(depth - 1): self._value(depth - 1) for _ in pairs}
+        value = self._stream.unpack()
+        if type(value) is float and not math.isfinite(value):
             raise Malformed("a number that is not finite")
-        elif kind is msgpack.Timestamp:
+        if type(value) is np.ndarray:
+            self._spend(9)
+        if type(value) is msgpack.Timestamp:
             raise Malformed("an unknown msgpack extension")
+        return value
+
+    def _key(self, depth: int) -> Any:
+        key = self._value(depth)
+        # Longer integers can be chosen to share one hash, which makes a map slow to build.
+        if type(key) in (str, bytes) or (type(key) is int and key.bit_length() <= 64):
+            return key
+        raise Malformed("a map whose key is not text or a whole number")
+
+    def _open(self, length: int, depth: int) -> range:
+        if depth <= 0:
+            raise Malformed(f"nested more than {MAX_DEPTH} deep")
+        self._spend(length)
+        return range(length)
+
+    def _spend(self, items: int) -> None:
+        self._items += items
+        if self._items > self._max_items:
+            raise Malformed(f"over {self._max_items:,} items; send long lists as tensors")

@@ -5,7 +5,7 @@ import logging
 import random
 import ssl
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from wardmesh.protocol import tls
@@ -19,7 +19,7 @@ from wardmesh.protocol.roster import Roster
 from wardmesh.protocol.tasks import race
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 1.5
-FIRST_PATIENCE_S = 3.0
+SHORT_TRY_S = 3.0
 QUIET_OUTAGE_S = 5.0
 """A peer that is only starting or restarting is not worth a warning."""
 SLOW_UPLINK_BYTES_PER_S = 75_000
@@ -72,9 +72,8 @@ class Link:
         self._allowance, self._log = Allowance(), SparseLog(log)
         self._unsent: dict[str, None] = {}
         self._wanted: set[str] = set()
-        self._work = asyncio.Event()
+        self._to_send, self._to_fetch = asyncio.Event(), asyncio.Event()
         self._uploading_until = 0.0
-        self._mute_tries = 0
         self._down_since = time.monotonic()
         self._logged: Failure | None = None
 
@@ -83,12 +82,12 @@ class Link:
         if self.route.publishes:
             self._unsent.pop(topic, None)
             self._unsent[topic] = None
-            self._work.set()
+            self._to_send.set()
 
     def fetch(self, patterns: Iterable[str]) -> None:
         """Have the broker send its retained values again."""
         self._wanted.update(patterns)
-        self._work.set()
+        self._to_fetch.set()
 
     async def run(self) -> None:
         retry_s = FIRST_RETRY_S
@@ -105,50 +104,73 @@ class Link:
             retry_s = min(1.4 * retry_s, LONGEST_RETRY_S)
 
     async def _connect(self) -> None:
-        route, credentials = self.route, self._owner.credentials()
-        self._stage = Stage.DIAL
-        plain = await tls.dial(route.address)
-        self._stage = Stage.HANDSHAKE
-        # Tries are mostly short, so that one begun in a partition does not outlast it by much; every
-        # fourth is long, so that a peer too busy for a short one is still reached.
-        self._mute_tries += 1
-        patience_s = FIRST_PATIENCE_S if self._mute_tries % 4 else tls.HANDSHAKE_S
-        async with asyncio.timeout(patience_s):
-            secured = await tls.secure(plain, credentials.tls, credentials.roster, route.host)
+        credentials = self._owner.credentials()
+        secured = await self._secure(credentials)
         self._stage = Stage.GREETING
         client = Client(
-            secured, credentials.identity.name, route.max_packet_bytes, self._allowance, self._got
+            secured, credentials.identity.name, self.route.max_packet_bytes, self._allowance, self._got
         )
         try:
-            async with asyncio.timeout(patience_s):
+            async with asyncio.timeout(tls.HANDSHAKE_S):
                 await client.greet()
             await self._use(client)
         finally:
             client.close()
             self.connected = False
 
+    async def _secure(self, credentials: Credentials) -> ssl.SSLSocket:
+        """The broker may be busy, so the first try is long. It may be lost, so short ones run beside it."""
+        tries: list[asyncio.Task[ssl.SSLSocket]] = []
+        try:
+            async with asyncio.timeout(tls.HANDSHAKE_S):
+                while True:
+                    self._stage = Stage.DIAL
+                    plain = await tls.dial(self.route.address)
+                    self._stage = Stage.HANDSHAKE
+                    shaking = tls.secure(plain, credentials.tls, credentials.roster, self.route.host)
+                    tries.append(asyncio.create_task(shaking))
+                    done, _ = await asyncio.wait(
+                        tries, timeout=SHORT_TRY_S, return_when=asyncio.FIRST_COMPLETED
+                    )
+                    if done:
+                        tries.remove(first := done.pop())
+                        return first.result()
+                    self._fail(TimeoutError())
+                    if len(tries) > 1:
+                        _abandon(tries.pop())
+        finally:
+            for attempt in tries:
+                _abandon(attempt)
+
     async def _use(self, client: Client) -> None:
         if self._logged:
             self._logged = None
             log.info("connected to %s at %s", self.route.host, self.route.address)
-        self._stage, self.connected, self.failure, self._mute_tries = Stage.LINKED, True, None, 0
+        self._stage, self.connected, self.failure = Stage.LINKED, True, None
         self._owner.on_change()
         # Neither an acknowledgement nor the broker's memory is trusted: all is said again.
         self._unsent = dict.fromkeys(self._owner.latest if self.route.publishes else ())
+        self._to_send.set()
         self.fetch(self.route.filters)
-        raise await race(client.lost, self._write(client), self._watch(client))
+        raise await race(client.lost, self._subscribe(client), self._write(client), self._watch(client))
 
     def _got(self, topic: str, payload: bytes) -> None:
         self._owner.on_message(self.route.host, topic, payload)
 
+    async def _subscribe(self, client: Client) -> None:
+        while await self._to_fetch.wait():
+            self._to_fetch.clear()
+            wanted, self._wanted = self._wanted, set()
+            if wanted:
+                await _ask(
+                    client.subscribe([(pattern, 0) for pattern in sorted(wanted)]), self.route.patience_s
+                )
+            if single := sorted(wanted.difference(self.route.filters)):
+                await _ask(client.unsubscribe(single), self.route.patience_s)  # or messages could come twice
+
     async def _write(self, client: Client) -> None:
-        while await self._work.wait():
-            self._work.clear()
-            if self._wanted:
-                wanted, self._wanted = self._wanted, set()
-                await client.subscribe([(pattern, 0) for pattern in sorted(wanted)])
-                if single := wanted.difference(self.route.filters):
-                    await client.unsubscribe(sorted(single))  # or each later message could come twice
+        while await self._to_send.wait():
+            self._to_send.clear()
             while self._unsent:
                 del self._unsent[topic := next(iter(self._unsent))]
                 if sealed := self._owner.latest.get(topic):
@@ -158,22 +180,20 @@ class Link:
 
     async def _watch(self, client: Client) -> None:
         """Notice a dead connection in seconds. MQTT's keepalive must be long enough for a slow upload."""
-        patience_s = self.route.patience_s
+        half_s = self.route.patience_s / 2
         while True:
-            await asyncio.sleep(max(patience_s / 2 - client.silent_s, patience_s / 20))
-            if client.silent_s < patience_s / 2:
+            await asyncio.sleep(max(half_s - client.silent_s, half_s / 10))
+            asked, uploading_until = time.monotonic(), self._uploading_until
+            if client.silent_s < half_s and uploading_until < asked + half_s:
                 continue
-            asked = time.monotonic()
-            try:
-                # The answer may be stuck behind an upload.
-                async with asyncio.timeout(patience_s / 2 + max(0.0, self._uploading_until - asked)):
-                    await client.unsubscribe("ping")
-                if self._uploading_until > asked and not self._unsent:
+            # The question may be stuck behind an upload, and its answer shows that the upload is over.
+            if await _ask(client.unsubscribe("ping"), max(half_s, uploading_until - asked)):
+                if self._uploading_until == uploading_until:
                     self._uploading_until = 0.0
-            except TimeoutError:
-                await asyncio.sleep(patience_s / 20)  # if it was this process that stood still, read first
-                if client.silent_s > time.monotonic() - asked:
-                    raise
+                continue
+            await asyncio.sleep(half_s / 10)  # if it was this process that stood still, read first
+            if client.silent_s > time.monotonic() - asked:
+                raise TimeoutError
 
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, Dropped):
@@ -188,3 +208,18 @@ class Link:
         if failure != self._logged and time.monotonic() - self._down_since > QUIET_OUTAGE_S:
             self._logged = failure
             self._log.warn(failure.cause, f"no link to {failure.message}")
+
+
+async def _ask(request: Awaitable[object], patience_s: float) -> bool:
+    """Whether the broker answered. A Mosquitto whose queue is full obeys a request and drops the answer."""
+    try:
+        async with asyncio.timeout(patience_s):
+            await request
+    except TimeoutError:
+        return False
+    return True
+
+
+def _abandon(attempt: asyncio.Task[ssl.SSLSocket]) -> None:
+    if not attempt.cancel() and not attempt.exception():
+        attempt.result().close()

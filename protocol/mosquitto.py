@@ -7,9 +7,9 @@ import os
 import pwd
 import shutil
 import signal
+import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -111,13 +111,10 @@ async def run_mosquitto(folder: Path, load: Callable[[], Setup], poll_s: float =
     listen(setup.address).close()  # a taken port gets a clear message, rather than endless restarts
     while True:
         running = setup.files(Path())
-        prepared = _prepare(folder, setup)
-        process = await asyncio.create_subprocess_exec(
-            program, "-c", CONFIG_FILE, cwd=folder, preexec_fn=prepared
-        )
+        process = _start(program, folder, setup)
         log.info("Mosquitto is listening on %s for %d members", setup.address, len(setup.roster))
         try:
-            while process.returncode is None and setup.files(Path()) == running:
+            while process.poll() is None and setup.files(Path()) == running:
                 await asyncio.sleep(poll_s)
                 try:
                     setup = load()
@@ -126,13 +123,11 @@ async def run_mosquitto(folder: Path, load: Callable[[], Setup], poll_s: float =
             if process.returncode is not None:
                 sparse.warn("exit", f"Mosquitto ended with status {process.returncode}; starting it again")
         finally:
-            with suppress(ProcessLookupError):
-                process.kill()  # it keeps nothing on disk
-            await process.wait()
+            process.kill()  # it keeps nothing on disk
+            process.wait()
 
 
-def _prepare(folder: Path, setup: Setup) -> Callable[[], None]:
-    """Write the files. Returns what the child process must do before it becomes Mosquitto."""
+def _start(program: str, folder: Path, setup: Setup) -> subprocess.Popen[bytes]:
     # Relative paths, since an unprivileged Mosquitto may have no way through the folders above.
     write_config(folder, setup, Path())
     # Started as root, Mosquitto changes user before it reads the key. So the files go to that user.
@@ -151,7 +146,8 @@ def _prepare(folder: Path, setup: Setup) -> Callable[[], None]:
         if prctl:  # an orphan would hold the port, and go on admitting revoked members
             prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
-    return in_child
+    # Not the loop's own subprocess: uvloop would change user first, and then fail to enter the folder.
+    return subprocess.Popen([program, "-c", CONFIG_FILE], cwd=folder, preexec_fn=in_child)
 
 
 def _unprivileged() -> pwd.struct_passwd:

@@ -110,9 +110,8 @@ class Network:
         for link in self._links_to(sender):
             link.fetch(topics)
         if self._broker:
-            for pattern in topics:
-                for topic, payload in self._broker.retained.payloads(pattern):
-                    self._hear(self._name, topic, payload)
+            for topic, payload in self._broker.retained.payloads(topics):
+                self._hear(self._name, topic, payload)
 
     def reaches(self, member: str) -> bool:
         return bool(self._broker and self._broker.serves_guest(member)) or any(

@@ -10,11 +10,11 @@ import mqtt5
 
 from wardmesh.protocol import tls
 from wardmesh.protocol.causes import Cause, Stage, explain
-from wardmesh.protocol.errors import SetupError
+from wardmesh.protocol.errors import Malformed, SetupError
 from wardmesh.protocol.identity import Identity
 from wardmesh.protocol.names import Address
 from wardmesh.protocol.roster import Roster
-from wardmesh.protocol.session import CLOCK_PROPERTY
+from wardmesh.protocol.session import CLOCK_PROPERTY, decode
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ async def _knock(secured: ssl.SSLSocket) -> bytes:
 
 
 def _offset(answer: bytes) -> float | None:
-    with suppress(ValueError, IndexError, KeyError):
-        packet, _ = mqtt5.read(memoryview(answer))
+    with suppress(Malformed, ValueError, KeyError):
+        packet = decode(answer)
         if isinstance(packet, mqtt5.ConnAckPacket):
             return int(dict(packet.user_properties)[CLOCK_PROPERTY][:20]) / 1000 - time.time()
     return None

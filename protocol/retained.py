@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import mqtt5
 
-from wardmesh.protocol.access import Access, matches, readable
+from wardmesh.protocol.access import Access, covers, readable
 
 MAX_FILTERS = 1024
 GUEST_PACKETS = 3
@@ -17,7 +17,6 @@ class Subscriber:
     """One reader. A topic waits for it at most once, so a slow reader costs no memory and ends up current."""
 
     def __init__(self, member: str) -> None:
-        self.member = member
         self.filters: set[str] = set()
         self.waiting: dict[str, bytes] = {}
         self.wake = asyncio.Event()
@@ -35,17 +34,16 @@ class Subscriber:
         self.filters.discard(pattern)
         self._wanted.clear()
 
-    def offer(self, topic: str, packet: bytes) -> None:
+    def wants(self, topic: str) -> bool:
         if topic not in self._wanted:
-            self._wanted[topic] = all(
-                any(matches(pattern, topic) for pattern in patterns)
-                for patterns in (self._readable, self.filters)
-            )
-        if self._wanted[topic]:
-            # To the back of the line, so that a heartbeat never overtakes a message that it announces.
-            self.waiting.pop(topic, None)
-            self.waiting[topic] = packet
-            self.wake.set()
+            self._wanted[topic] = covers(self._readable, topic) and covers(self.filters, topic)
+        return self._wanted[topic]
+
+    def offer(self, topic: str, packet: bytes) -> None:
+        # To the back of the line, so that a heartbeat never overtakes a message that it announces.
+        self.waiting.pop(topic, None)
+        self.waiting[topic] = packet
+        self.wake.set()
 
 
 class Retained:
@@ -66,19 +64,20 @@ class Retained:
         if retain and not self._keep(member, topic, packet if payload else b""):
             return False
         for subscriber in self.subscribers:
-            subscriber.offer(topic, packet)
+            if subscriber.wants(topic):
+                subscriber.offer(topic, packet)
         if member != self.access.host:
             self._on_guest(topic, payload)
         return True
 
-    def replay(self, subscriber: Subscriber, pattern: str) -> None:
+    def replay(self, subscriber: Subscriber, patterns: list[str]) -> None:
         for topic, packet in self._packets.items():
-            if matches(pattern, topic):
+            if subscriber.wants(topic) and covers(patterns, topic):
                 subscriber.offer(topic, packet)
 
-    def payloads(self, pattern: str) -> list[tuple[str, bytes]]:
+    def payloads(self, topics: list[str]) -> list[tuple[str, bytes]]:
         """What the host would get by subscribing."""
-        packets = (packet for topic, packet in self._packets.items() if matches(pattern, topic))
+        packets = (self._packets[topic] for topic in topics if topic in self._packets)
         read = (mqtt5.read(memoryview(packet))[0] for packet in packets)
         return [(each.topic, each.payload) for each in read if isinstance(each, mqtt5.PublishPacket)]
 

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import mqtt5
 
 from wardmesh.protocol.errors import Dropped, Malformed, Reason
 from wardmesh.protocol.pacing import Allowance
-from wardmesh.protocol.retained import Retained, Subscriber
+from wardmesh.protocol.retained import MAX_FILTERS, Retained, Subscriber
 from wardmesh.protocol.tasks import race
 
 MAX_KEEPALIVE_S = 600
@@ -41,6 +42,7 @@ class Session:
 
     async def run(self, admitted: Callable[[], None]) -> None:
         """Serve until the member leaves. `admitted` is called if it is more than a probe."""
+        await asyncio.sleep(self._allowance.charge(0))
         if not await self._greet(await self._next()):
             return
         admitted()
@@ -53,7 +55,7 @@ class Session:
                 self._retained.publish(self._member, will.topic, will.payload or b"", retain=will.retain)
 
     async def _greet(self, data: bytes) -> bool:
-        connect = _decode(data)
+        connect = decode(data)
         if not isinstance(connect, mqtt5.ConnectPacket):
             raise Malformed("its first packet is not CONNECT")
         access, code = self._retained.access, mqtt5.ConnAckReasonCode.SUCCESS
@@ -83,7 +85,7 @@ class Session:
     async def _serve_one(self) -> bool:
         data = await self._next()
         started = time.thread_time()
-        packet = _decode(data)
+        packet = decode(data)
         if isinstance(packet, mqtt5.DisconnectPacket):
             if packet.reason_code == mqtt5.DisconnectReasonCode.NORMAL_DISCONNECTION:
                 self._will = None
@@ -123,8 +125,8 @@ class Session:
                 )
                 code = mqtt5.PubAckReasonCode.SUCCESS if done else mqtt5.PubAckReasonCode.NOT_AUTHORIZED
                 return packet.packet_id and mqtt5.PubAckPacket(packet.packet_id, reason_code=code)
-            case mqtt5.SubscribePacket() if 0 < len(packet.topic_filters) <= 1024:
-                return mqtt5.SubAckPacket(packet.packet_id, list(map(self._subscribe, packet.topic_filters)))
+            case mqtt5.SubscribePacket() if 0 < len(packet.topic_filters) <= MAX_FILTERS:
+                return mqtt5.SubAckPacket(packet.packet_id, self._subscribe(packet.topic_filters))
             case mqtt5.UnsubscribePacket() if packet.patterns:
                 for pattern in packet.patterns:
                     self._subscriber.unsubscribe(pattern)
@@ -134,12 +136,12 @@ class Session:
                 return mqtt5.PingRespPacket()
         raise Malformed(f"an unexpected {type(packet).__name__}")
 
-    def _subscribe(self, wanted: mqtt5.TopicFilter) -> mqtt5.SubAckReasonCode:
-        if not self._subscriber.subscribe(wanted.pattern):
-            return mqtt5.SubAckReasonCode.QUOTA_EXCEEDED
-        if wanted.retain_handling != mqtt5.RetainHandling.SEND_NEVER:
-            self._retained.replay(self._subscriber, wanted.pattern)
-        return mqtt5.SubAckReasonCode.GRANTED_QOS_AT_MOST_ONCE
+    def _subscribe(self, filters: list[mqtt5.TopicFilter]) -> list[mqtt5.SubAckReasonCode]:
+        granted = [self._subscriber.subscribe(each.pattern) for each in filters]
+        never, code = mqtt5.RetainHandling.SEND_NEVER, mqtt5.SubAckReasonCode
+        wanted = [each.pattern for each in compress(filters, granted) if each.retain_handling != never]
+        self._retained.replay(self._subscriber, wanted)
+        return [code.GRANTED_QOS_AT_MOST_ONCE if each else code.QUOTA_EXCEEDED for each in granted]
 
     async def _deliver(self) -> None:
         subscriber = self._subscriber
@@ -162,8 +164,11 @@ class Session:
                     await asyncio.sleep(self._allowance.charge(1e-9 * _SLICE))
 
 
-def _decode(data: bytes) -> mqtt5.Packet:
+def decode(data: bytes) -> mqtt5.Packet:
     try:
         return mqtt5.read(memoryview(data))[0]
-    except (ValueError, IndexError):
-        raise Malformed("a packet that is not MQTT 5") from None
+    except BaseException as error:
+        # On text that is not UTF-8 mqtt5 panics, with an exception that is no Exception and has no import.
+        if isinstance(error, Exception) or type(error).__name__ == "PanicException":
+            raise Malformed("a packet that is not MQTT 5") from None
+        raise
