@@ -106,7 +106,8 @@ class Daemon:
 
     async def _collect(self) -> None:
         while True:
-            self._mail.update((message.channel, message) for message in await self._mesh.receive())
+            messages = await self._mesh.receive()
+            self._mail.update((message.channel, message) for message in messages)
             self._wake.set()
 
     async def _work(self) -> None:

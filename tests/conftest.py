@@ -39,3 +39,14 @@ def mosquitto():
 @pytest.fixture(scope="session")
 def chromium():
     return program("chromium")
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """Makes nodes and runs their daemons, which also know the strategy `tally`."""
+    from tests.node.cluster import PLUGIN, Cluster
+
+    monkeypatch.syspath_prepend(PLUGIN)
+    monkeypatch.setenv("PYTHONPATH", str(PLUGIN), prepend=os.pathsep)
+    with Cluster(tmp_path) as daemons:
+        yield daemons

@@ -1,0 +1,235 @@
+"""The rules that the node keeps. Those on sums and noise are tested with the strategy."""
+
+import shutil
+import sqlite3
+
+import pandas as pd
+import pytest
+
+from tests.node.cluster import SCHEMA, visits
+from wardmesh.models.strategy import Send
+from wardmesh.node import approval, backup, journal, schedule
+from wardmesh.node.guarantee import guarantee
+from wardmesh.protocol.names import Channel, Stamp
+from wardmesh.streams.errors import InputError
+
+
+def test_rule_1_a_record_takes_part_in_one_release(make_desk):
+    desk = make_desk(privacy={"releases_per_patient": 5})
+    frame = visits(0, 10)
+    desk.store(frame)
+    assert desk.release() == list(range(10))
+    assert desk.release() == []  # not yet learned, so still in the store
+    desk.learn()
+    desk.restart()
+    desk.store(frame)
+    desk.store(frame.assign(admitted=1 - frame.admitted))
+    assert desk.release() == []
+
+
+@pytest.mark.parametrize("blank", ["visit", "patient"])
+def test_rule_1_a_record_with_a_blank_is_learned_and_never_released(desk, blank):
+    frame = visits(0, 3)
+    frame.loc[1, blank] = ""
+    desk.store(frame)
+    assert desk.learn() == [0, 1, 2]
+    assert desk.release() == [0, 2]
+
+
+@pytest.mark.parametrize("lacking", ["id", "patient"])
+def test_rule_1_a_node_needs_ids_and_patients(make_desk, lacking):
+    with pytest.raises(InputError, match="distinct_patients"):
+        make_desk(schema=SCHEMA.model_copy(update={lacking: None}))
+
+
+def test_rule_2_a_patient_gives_one_record_a_release_and_two_in_all(desk):
+    released = []
+    for window in range(4):
+        desk.store(visits(10 * window, 3).assign(patient=["often", "often", f"once{window}"]))
+        released.append(desk.release())
+        desk.restart()
+    assert released == [[0, 2], [10, 12], [22], [32]]
+    assert len(desk.learn()) == 12
+    assert desk.node.status().local_only_share == 0.5
+
+
+def test_rule_2_a_new_cap_does_not_reset_what_was_spent(make_desk):
+    desk = make_desk(privacy={"releases_per_patient": 1})
+    desk.store(visits(0, 1).assign(patient="often"))
+    assert desk.release() == [0]
+    desk.node.edit("node.toml", "releases_per_patient = 1", "releases_per_patient = 10")
+    desk.restart()
+    desk.store(visits(1, 1).assign(patient="often"))
+    assert desk.release() == []
+
+
+def test_rule_3_when_a_release_leaves_does_not_depend_on_records(make_desk):
+    times = []
+    for count in (0, 3000):
+        desk = make_desk()
+        if count:
+            desk.store(visits(0, count))
+        for _ in range(2):
+            desk.release()
+            times += [departure.at for departure in desk.departures]
+    assert times == [1150, 1250] * 2
+
+
+def test_rule_3_an_early_label_does_not_bring_its_record_forward(make_desk):
+    desk = make_desk(schema=SCHEMA.model_copy(update={"label_delay": 150}))
+    frame = visits(0, 3)
+    desk.store(frame[:1])
+    desk.store(frame[1:].drop(columns="admitted"))
+    assert desk.release() == []
+    desk.store(frame[1:2][["visit", "admitted"]])
+    assert desk.release() == [0, 1]
+    desk.store(frame[2:][["visit", "admitted"]])
+    assert desk.release() == []
+    assert desk.learn() == [0, 1, 2]
+
+
+def test_rule_4_only_a_closed_window_may_send(desk, monkeypatch):
+    monkeypatch.setattr(desk.engine.strategy, "learn", lambda batch: [Send("release", {"n": len(batch)})])
+    desk.store(visits(0, 3))
+    with pytest.raises(RuntimeError):
+        desk.learn()
+    assert desk.engine.outbox.departures() == []
+
+
+def test_rule_5_a_daemon_never_seeds_the_noise(desk):
+    assert desk.engine.strategy.context.simulated_noise is None
+
+
+def test_rule_6_nothing_leaves_unless_the_ledger_was_written(desk):
+    desk.store(visits(0, 3))
+    desk.database.execute(
+        "CREATE TEMP TRIGGER fail BEFORE INSERT ON spent BEGIN SELECT raise(ABORT, 'no'); END"
+    )
+    with pytest.raises(sqlite3.IntegrityError):
+        desk.release()
+    assert desk.engine.outbox.departures() == []
+    desk.restart()
+    assert desk.release() == [0, 1, 2]
+    assert sqlite3.connect(desk.node.folder.journal).execute("SELECT count(*) FROM spent").fetchall() == [
+        (3,)
+    ]
+
+
+def test_rule_6_a_release_is_sent_again_as_the_same_bytes(desk):
+    desk.store(visits(0, 3))
+    desk.release()
+    desk.restart()
+    assert desk.engine.outbox.departures() == desk.departures != []
+
+
+def test_rule_6_the_reported_epsilon_never_falls(desk):
+    reported = [guarantee(desk.database).epsilon]
+    for old, new in [
+        ("", ""),
+        ("epsilon = 3.0", "epsilon = 1.0"),
+        ("guarantee = []", 'guarantee = ["tally"]'),
+        ('guarantee = ["tally"]', "guarantee = []"),
+    ]:
+        desk.node.edit("node.toml", old, new)
+        desk.restart()
+        desk.release()
+        reported.append(guarantee(desk.database).epsilon)
+    assert reported == [0, 3, 3, None, None]
+
+
+def test_sums_made_without_noise_never_pass_for_noised(make_desk):
+    desk = make_desk(privacy={"accept_without_guarantee": ["tally"]})
+    desk.store(visits(0, 3))
+    desk.release()
+    desk.node.edit("node.toml", '["tally"]', "[]")
+    desk.restart()
+    assert desk.engine.strategy.windows == []
+
+
+def test_a_strategy_without_the_guarantee_needs_consent_by_name(make_desk):
+    with pytest.raises(InputError, match=r'accept_without_guarantee = \["fedavg"\]'):
+        make_desk(strategy="fedavg", privacy={"accept_without_guarantee": ["gan"]})
+
+
+def test_rule_7_a_restored_node_does_not_spend_twice(make_desk, tmp_path):
+    desk = make_desk(privacy={"releases_per_patient": 1})
+    desk.store(visits(0, 3))
+    backup.back_up(desk.node.folder, tmp_path / "backup")
+    desk.store(visits(3, 3))
+    assert desk.release() == list(range(6))
+    desk.stop()
+    backup.restore(desk.node.folder, tmp_path / "backup")
+    desk.start()
+    desk.store(pd.concat([visits(3, 4), visits(7, 1).assign(patient="p1")]))
+    assert desk.release() == [6]
+    assert desk.learn() == list(range(8))
+    assert desk.engine.outbox.latest("release", "") == (1, 2)
+
+
+@pytest.mark.parametrize("loss", ["deleted", "damaged", "of another key"])
+def test_rule_7_without_its_journal_a_node_waits_for_a_new_epoch(desk, loss):
+    folder = desk.node.folder
+    desk.release()
+    desk.store(visits(0, 3))
+    {
+        "deleted": folder.journal.unlink,
+        "damaged": lambda: folder.journal.write_bytes(b"x" * 5000),
+        "of another key": lambda: folder.hash_key.write_text("ab" * 32),
+    }[loss]()
+    desk.restart()
+    assert not desk.engine.may_release()
+    assert "releases_stopped" in [alarm.kind for alarm in desk.node.status().alarms]
+    assert journal.open_epoch(desk.database, folder) == 2
+    desk.restart()
+    desk.store(visits(3, 1))
+    assert desk.engine.may_release()
+    assert desk.release() == [3]
+    assert guarantee(desk.database).epsilon > 4
+
+
+def test_rule_7_a_peer_that_holds_more_than_we_know_stops_releases(desk):
+    channel = Channel(desk.node.name, "release")
+    desk.release()
+    desk.engine.outbox.note_held("theirs0", {channel: Stamp(1, 1)})
+    assert approval.entries(desk.database)[0].confirmed_by == ("theirs0",)
+    assert desk.engine.may_release()
+    desk.engine.outbox.note_held("theirs0", {channel: Stamp(1, 2)})
+    assert not desk.engine.may_release()
+    journal.open_epoch(desk.database, desk.node.folder)
+    desk.engine.outbox.note_held("theirs0", {channel: Stamp(1, 2)})
+    assert desk.engine.may_release()
+
+
+def test_rule_8_a_refusal_discards_the_windows_sums(make_desk):
+    desk = make_desk(privacy={"approve_releases": True})
+    sent = []
+    for serial, decision in enumerate(["approved", "refused", "approved"]):
+        desk.store(visits(serial, 1))
+        desk.release()
+        assert (desk.departures, desk.engine.may_release()) == ([], False)
+        entry = approval.entries(desk.database)[-1].entry
+        shown = approval.content(desk.database, desk.setup.identity(), entry)["serials"].tolist()
+        approval.decide(desk.database, entry, decision, by="officer")
+        desk.engine.act_on_decisions(desk.now)
+        sent += [shown for _ in desk.engine.outbox.departures()]
+    assert sent == [[0], [0, 2]]
+    assert [each.state for each in approval.entries(desk.database)] == ["released", "refused", "released"]
+    assert desk.node.status().releases == 2
+
+
+def test_history_is_one_window_and_leaves_live_records_to_theirs(desk, tmp_path):
+    visits(0, 2500).to_parquet(tmp_path / "history.parquet")
+    desk.store(visits(5000, 1))
+    desk.intake.store_file(tmp_path / "history.parquet", desk.now, lambda _: None, history=True)
+    schedule.close_backfill(desk.engine, desk.now)
+    assert len(desk.engine.strategy.windows[0]) == 2500
+    assert desk.release() == [5000]
+
+
+def test_a_backup_of_another_node_is_refused(make_desk, tmp_path):
+    ours, other = make_desk(), make_desk()
+    backup.back_up(other.node.folder, tmp_path / "backup")
+    shutil.copy(ours.node.folder.card, tmp_path / "card")
+    for file, told in (("backup", "another node"), ("card", "not made by")):
+        with pytest.raises(InputError, match=told):
+            backup.restore(ours.node.folder, tmp_path / file)
