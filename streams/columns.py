@@ -21,8 +21,6 @@ Cells: TypeAlias = "list[object] | pa.Array"
 
 _MANY = 64
 """Past this many distinct texts, picking out the plain ones for Arrow to convert is quicker than Python."""
-_LONG_CELL_BYTES = 9
-"""With its offset. Longer numbers seldom repeat, so converting all beats finding the distinct ones."""
 _WITNESSES = 100
 _PLAIN_NUMBER = r"^-?\d{1,20}([.,]\d{1,20})?$"
 _EITHER_NUMBER = r"^-?[1-9]\d{0,2}[%s]\d{3}$"
@@ -80,7 +78,7 @@ def numbers(
     if not isinstance(cells, list):
         if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
             return typed(cells)
-        if _is_text(cells) and "." not in doubted and cells.nbytes > _LONG_CELL_BYTES * len(cells):
+        if _is_text(cells) and "." not in doubted and not _mostly_single(cells):
             with suppress(pa.ArrowInvalid):
                 typed(cells[:_MANY])  # Arrow is slow to fail on many cells.
                 return typed(cells)
@@ -141,9 +139,13 @@ def pick(cells: Cells, chosen: NDArray[np.bool_]) -> Sequence[object]:
     return list(_plain(cells.filter(_mask(chosen))).to_pylist())
 
 
+def _mostly_single(array: Any) -> bool:
+    return pa.types.is_string(array.type) and 0 < len(array.buffers()[2] or b"") <= len(array)
+
+
 def _single_characters(array: Any) -> NDArray[np.uint8] | None:
     """Each cell's one byte, or 0 if empty, where none is longer. Most columns of flags and codes are so."""
-    if not pa.types.is_string(array.type) or not 0 < len(array.buffers()[2] or b"") <= len(array):
+    if not _mostly_single(array):
         return None
     _, offsets, content = array.buffers()
     starts = np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset)

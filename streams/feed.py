@@ -102,9 +102,8 @@ async def follow(
             while True:
                 # Whatever came while the last batch was being stored makes the next.
                 messages = await link.take()
-                await store(
-                    await asyncio.to_thread(check_messages, [m.payload for m in messages], schema, absent)
-                )
+                payloads = [bytes(message.payload) for message in messages]
+                await store(await asyncio.to_thread(check_messages, payloads, schema, absent))
                 link.acknowledge(messages)
         except _Lost as lost:
             trouble = "the feed's broker {}:{}: {}".format(*settings.address, lost)

@@ -109,6 +109,8 @@ class Schema(Document):
     def _consistent(self) -> Self:
         _require_distinct(self.classes, "the classes")
         _require_distinct(self.columns, "the columns")
+        for key in (self.id, self.patient, self.time, self.label_time):
+            _require_distinct(filter(None, (self.label, key)), "the label, id, patient and times")
         features = set(map(fold, self.columns))
         for role, name in (("label", self.label), ("id", self.id), ("patient", self.patient)):
             if name and fold(name) in features:

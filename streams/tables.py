@@ -90,8 +90,13 @@ def find_header(rows: Iterable[Sequence[object]], schema: Schema | None) -> tupl
     wanted = set(map(header_key, [*field_names(schema), *(schema.header or ())]))
     # Not through the cache: most of these rows are records.
     key = header_key.__wrapped__
-    scores = [len(wanted.intersection(map(key, set(map(str, row))))) for row in rows] or [0]
-    return max(scores), scores.index(max(scores))
+    best = (0, 0)
+    for place, row in enumerate(rows):
+        if (count := len(wanted.intersection(map(key, set(map(str, row)))))) > best[0]:
+            best = (count, place)
+        if count > max(1, 0.9 * len(wanted)):
+            break
+    return best
 
 
 def lacks_header(likeness: int, schema: Schema | None) -> bool:

@@ -157,11 +157,11 @@ class _Reading:
             np.copyto(labels, codes, "unsafe", np.isfinite(codes))
             faults[self._rules.unknown_label] = codes == UNKNOWN
         ids, patients = (
-            self._identifiers(name, cells[name], faults) if name in cells else None
+            self._identifiers(name, cells[name], faults) if name and name in cells else None
             for name in (schema.id, schema.patient)
         )
         times, label_times = (
-            self._moments(name, cells[name], block, faults) if name in cells else None
+            self._moments(name, cells[name], block, faults) if name and name in cells else None
             for name in (schema.time, schema.label_time)
         )
         return Records(raw, labels, ids, patients, times, label_times)

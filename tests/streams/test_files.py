@@ -1,0 +1,351 @@
+import gzip
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.streams.visits import CLEAN, HEADER, ROW, ROWS, SCHEMA, as_csv, one_column, read, schema_with
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.files import Held, absent_columns, read_chunks
+from wardmesh.streams.formats import text
+from wardmesh.streams.records import UNLABELLED
+
+NUMBER = one_column({"type": "number", "range": [0, 9000]})
+FAHRENHEIT = one_column({"type": "number", "unit": "degF", "range": [75, 115]})
+PADDING = 500_000
+"""Rows of ten bytes that fill more than one chunk."""
+
+
+def frame():
+    return pd.read_csv(io.StringIO(CLEAN), keep_default_na=False, na_values=[""], parse_dates=["intime"])
+
+
+def saved(method, table=None, **options):
+    out = io.BytesIO()
+    getattr(frame() if table is None else table, method)(out, **options)
+    return out.getvalue()
+
+
+def workbook(*sheets):
+    book, out = openpyxl.Workbook(), io.BytesIO()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(out)
+    return out.getvalue()
+
+
+CELLS = [line.split(",") for line in CLEAN.splitlines()]
+FORMS = {
+    "tabs": lambda: CLEAN.replace(",", "\t"),
+    "bars": lambda: CLEAN.replace(",", "|"),
+    "decimal commas": lambda: CLEAN.replace(",", ";").replace(".", ","),
+    "thousands points": lambda: CLEAN.replace(",", ";").replace(".", ",").replace("3250", "3.250"),
+    "thousands commas": lambda: CLEAN.replace("3250", '"3,250"'),
+    "thousands spaces": lambda: CLEAN.replace("3250", "3\u202f250"),
+    "units": lambda: CLEAN.replace("36.6", "36.6 degC"),
+    "windows line ends": lambda: CLEAN.replace("\n", "\r\n"),
+    "old mac line ends": lambda: CLEAN.replace("\n", "\r"),
+    "no last line end": lambda: CLEAN.rstrip(),
+    "byte order mark": lambda: CLEAN.encode("utf-8-sig"),
+    "utf-16": lambda: CLEAN.replace(",", "\t").encode("utf-16"),
+    "cp1252": lambda: CLEAN.encode("cp1252"),
+    "separate accents": lambda: CLEAN.replace("ü", "u\u0308"),
+    "upper case": lambda: CLEAN.upper(),
+    "spaces": lambda: CLEAN.replace(",", " , ").replace("_", " "),
+    "titles": lambda: f"sep=,\nVisits by temp, 2024\n\n{CLEAN}",
+    "empty rows": lambda: "\n,,,,,,,,\n\n  \n".join(CLEAN.splitlines()) + "\n\n\n",
+    "row of units": lambda: "\n".join([HEADER, ",,,degC,g,,,,", *ROWS]),
+    "all quoted": lambda: saved("to_csv", index=False, quoting=1),
+    "index column": lambda: saved("to_csv"),
+    "other order": lambda: saved("to_csv", frame().iloc[:, ::-1], index=False),
+    "separator after rows": lambda: HEADER + "\n" + ",\n".join(ROWS) + ",\n",
+    "separator after header": lambda: "\n".join([HEADER + ",", *ROWS]),
+    "whole numbers with a point": lambda: saved(
+        "to_csv", frame().astype({"stay_id": float, "acuity": float, "admitted": float})
+    ),
+    "notes over lines": lambda: saved("to_csv", frame().assign(note='fell,\n2" cut')),
+    "day first": lambda: saved("to_csv", date_format="%d/%m/%Y %H:%M"),
+    "month first": lambda: saved("to_csv", date_format="%m/%d/%y %I:%M %p"),
+    "month names": lambda: saved("to_csv", date_format="%d-%b-%Y %H:%M"),
+    "hl7 times": lambda: saved("to_csv", date_format="%Y%m%d%H%M%S"),
+    "time zone": lambda: CLEAN.replace("02 08:15:00", "02T09:45:00+01:30"),
+    "spreadsheet days": lambda: saved(
+        "to_csv", frame().assign(intime=[45293.34375, 45316.961805556, 45355.5])
+    ),
+    "gzip": lambda: gzip.compress(CLEAN.encode()),
+    "parquet": lambda: saved("to_parquet"),
+    "typed parquet": lambda: saved(
+        "to_parquet",
+        frame().astype({"temp": "float32", "town": "category", "admitted": bool, "stay_id": float}),
+    ),
+    "json lines": lambda: saved("to_json", orient="records", lines=True, date_format="iso"),
+    "json list": lambda: saved("to_json", orient="records", date_format="iso", indent=2),
+    "gzipped json lines": lambda: gzip.compress(
+        saved("to_json", orient="records", lines=True, date_format="iso")
+    ),
+    "xlsx": lambda: saved("to_excel", index=False, startrow=2, startcol=1),
+    "xlsx with a cover sheet": lambda: workbook([["Export of", "temp"]], CELLS),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_as_the_clean_file(tmp_path, form):
+    checked = read(tmp_path, FORMS[form]())
+    assert (as_csv(checked), checked.refused) == (CLEAN, [])
+
+
+def test_a_file_without_a_header_takes_the_schemas(tmp_path):
+    schema = schema_with(header=HEADER.split(","))
+    for content in ("\n".join(ROWS), CLEAN, "\n".join(ROWS).replace(",", "\t"), workbook(CELLS[1:])):
+        assert as_csv(read(tmp_path, content, schema)) == CLEAN
+
+
+def test_another_code_page_is_named_in_the_schema(tmp_path):
+    schema = one_column({"type": "category", "values": ["Łódź"]}, encoding="cp1250")
+    for encoding in ("cp1250", "utf-8"):
+        assert read(tmp_path, "x,y\nŁódź,1".encode(encoding), schema).records.values[0, 0] == 0
+
+
+def test_the_first_accent_may_come_late(tmp_path):
+    schema = one_column({"type": "category", "values": ["Bern", "Zürich"]})
+    content = "x,y\n" + "Bern,1\n" * 20_000 + "Zürich,1\n"
+    assert read(tmp_path, content.encode("cp1252"), schema).records.values[-1, 0] == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "point", "comma"),
+    [
+        ('x,y\n"1,234",1\n', 1234, 1.234),
+        ("x;y\n1.234;1\n", 1.234, 1234),
+        ("x;y\n1,234;1\n2,5;1\n2.5;1", 1234, 1.234),
+    ],
+)
+def test_a_number_that_reads_two_ways_needs_the_schemas_key(tmp_path, content, point, comma):
+    with pytest.raises(InputError, match=r"row 2: 'x'.*set decimal"):
+        read(tmp_path, content, NUMBER)
+    for mark, value in ((".", point), (",", comma)):
+        schema = NUMBER.model_copy(update={"decimal": mark})
+        assert read(tmp_path, content, schema).records.values[0, 0] == np.float32(value)
+
+
+def test_a_date_that_reads_two_ways_needs_the_schemas_key(tmp_path):
+    content = CLEAN.replace("2024-01-02", "01/02/2024")
+    with pytest.raises(InputError, match=r"row 2: 'intime'.*day-first"):
+        read(tmp_path, content)
+    assert "2024-02-01 08:15" in as_csv(read(tmp_path, content, schema_with(dates="day-first")))
+    assert len(read(tmp_path, content, purpose="predict").records) == 3
+
+
+def test_the_deciding_row_may_be_in_another_chunk(tmp_path):
+    schema = one_column({"type": "number", "range": [0, 9000]}, time="t")
+    path = tmp_path / "long.csv"
+    path.write_text(
+        "x;t;y\n1.234;01/02/2024;1\n" + "1000.0;;1\n".replace(".0", "  ") * PADDING + "2,5;25/12/2024;0\n"
+    )
+    first, *_, last = read_chunks(path, schema, purpose="learn")
+    assert (first.records.values[0, 0], str(first.records.times[0])[:10]) == (1234, "2024-02-01")
+    assert 0 < first.progress < last.progress == 1
+
+
+def test_cells_over_several_lines_survive_the_cut_between_chunks(tmp_path):
+    checked = read(tmp_path, "x,note,y\n" + '5,"one\ntwo\nthree, four, five, six",1\n' * 150_000, NUMBER)
+    assert (len(checked.records), checked.refused) == (150_000, [])
+
+
+def test_short_long_and_cut_rows_are_refused_by_number(tmp_path):
+    content = "\n".join(
+        ["Title", HEADER, ROWS[0], "", ROWS[1].replace("38.25", "38,25"), ROWS[2], ROWS[0][:30]]
+    )
+    checked = read(tmp_path, content)
+    assert checked.records.ids.tolist() == ["11", "13"]
+    assert [(one.row, one.reason) for one in checked.refused] == [
+        (5, "it has 10 cells where the header has 9"),
+        (7, "it has 4 cells where the header has 9"),
+    ]
+    assert "38,25" in checked.refused[0].cells["text"]
+    assert "38,25" not in repr(checked.refused)
+    with pytest.raises(InputError, match="10 cells"):
+        read(tmp_path, content, purpose="predict")
+
+
+@pytest.mark.parametrize("notes", [('"open', "b", "c"), ('"open', "b", 'shut"')])
+def test_a_stray_quote_never_swallows_rows_unseen(tmp_path, notes):
+    lines = [f"{HEADER},note", *(f"{row},{note}" for row, note in zip(ROWS, notes, strict=True))]
+    with pytest.raises(InputError, match="row 2: a quote"):
+        read(tmp_path, "\n".join(lines) + "\n")
+
+
+def test_a_prediction_is_made_for_every_row_but_no_blank_line(tmp_path):
+    content = "temp,birth_weight,acuity,town,ambulance\n37,,,,\n\n,,,,\n99,x,7,Bern,maybe\n\n"
+    checked = read(tmp_path, content, purpose="predict")
+    assert checked.records.labels.tolist() == [UNLABELLED] * 3
+    assert checked.doubtful.sum(axis=1).tolist() == [0, 0, 5]
+
+
+@pytest.mark.parametrize("purpose", ["learn", "predict"])
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ("37 38 39", "3 of 3 values are outside the range 75 to 115 degF"),
+        ("37 38 39 36 37 98 99", "5 of 7 values are outside"),
+        ("a b c d e 98", "5 of 6 values are not numbers"),
+    ],
+)
+def test_a_column_in_another_unit_holds_the_file(tmp_path, cells, cause, purpose):
+    with pytest.raises(Held, match=f"column 'x': {cause}"):
+        read(tmp_path, "x,y\n" + ",1\n".join(cells.split()) + ",1\n", FAHRENHEIT, purpose=purpose)
+
+
+@pytest.mark.parametrize(
+    "cells", ["37", "37 200 98", "0 " * 20, "98 " * 6 + "37 " * 5, "na " * 200 + "37 " * 5]
+)
+def test_slips_and_zeros_hold_nothing(tmp_path, cells):
+    checked = read(tmp_path, "x,y\n" + ",1\n".join(cells.split()) + ",1\n", FAHRENHEIT)
+    assert checked.quality["x"].out_of_range == sum(cell not in ("98", "na") for cell in cells.split())
+
+
+def test_the_whole_file_decides_whether_it_is_held(tmp_path):
+    bad, good = "37.0000,1\n", "98.0000,1\n"
+    assert len(read(tmp_path, "x,y\n" + bad * PADDING + good * PADDING, FAHRENHEIT).records) == 2 * PADDING
+    with pytest.raises(Held):
+        read(tmp_path, "x,y\n" + good * PADDING + bad * (PADDING + 1), FAHRENHEIT)
+
+
+def test_a_category_in_another_coding_holds_the_file(tmp_path):
+    schema = one_column({"type": "category", "values": ["F", "M"]})
+    assert read(tmp_path, "x,y\nF,1\n" + "X,1\n" * 60, schema).quality["x"].unknown == 60
+    with pytest.raises(Held, match="not among the schema's values"):
+        read(tmp_path, "x,y\n" + "female,1\nmale,0\n" * 30, schema)
+
+
+def test_an_absent_column_must_be_declared(tmp_path):
+    content = CLEAN.replace("ambulance", "ambulanse")
+    with pytest.raises(InputError, match="no column 'ambulance'; if 'ambulanse' is meant"):
+        read(tmp_path, content)
+    absent = absent_columns(tmp_path / "visits.csv", SCHEMA)
+    assert read(tmp_path, content, absent=absent).quality["ambulance"].missing == 3
+    assert read(tmp_path, CLEAN, absent=absent).quality["ambulance"].missing == 3
+
+
+def test_the_patient_column_cannot_be_left_out(tmp_path):
+    with pytest.raises(InputError, match="no column 'subject_id'"):
+        read(tmp_path, CLEAN.replace("subject_id", "who"))
+
+
+def test_a_table_of_ids_and_labels_is_late_labels(tmp_path):
+    checked = read(tmp_path, "Stay ID;Admitted\n11.0;1\n12;\n13;maybe\n;1\n")
+    assert (checked.late_labels.ids.tolist(), checked.late_labels.labels.tolist()) == (["11"], [1])
+    assert (len(checked.records), [one.row for one in checked.refused]) == (0, [4, 5])
+
+
+def test_json_lines_may_mix_records_late_labels_and_rubbish(tmp_path):
+    sparse = {key: cell for key, cell in ROW.items() if key not in ("temp", "admitted")}
+    lines = [*map(json.dumps, (sparse, {"stay_id": 11, "admitted": 0}, ROW)), '{"stay_id": 1', "[" * 5000]
+    checked = read(tmp_path, "\n".join(lines))
+    assert (checked.records.labels.tolist(), checked.late_labels.labels.tolist()) == ([UNLABELLED, 1], [0])
+    assert [one.row for one in checked.refused] == [4, 5]
+
+
+def test_extra_columns_come_as_written(tmp_path):
+    checked = read(
+        tmp_path, CLEAN.replace("p8", " P8").replace("Zürich,1,1", "Zürich,1,7"), extra=["Subject_ID"]
+    )
+    assert checked.extra["Subject_ID"].tolist() == ["P8", "p7"]
+    with pytest.raises(InputError, match="no column 'site'"):
+        read(tmp_path, CLEAN, extra=["site"])
+
+
+def far_corner():
+    book, out = openpyxl.Workbook(), io.BytesIO()
+    book.active["A1"] = book.active["XFD1048576"] = 1
+    book.save(out)
+    return out.getvalue()
+
+
+def zipped():
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as archive:
+        archive.writestr("visits.csv", CLEAN)
+    return out.getvalue()
+
+
+UNUSABLE = {
+    "is empty": lambda: b" \n",
+    "no row near the top": lambda: "\n".join(ROWS),
+    "are both 'temp'": lambda: CLEAN.replace("town", "Temp"),
+    "cut short": lambda: gzip.compress(CLEAN.encode())[:-12],
+    "damaged": lambda: saved("to_parquet")[:-40],
+    "set `encoding`": lambda: CLEAN.encode() + b"\x81\x8d",
+    "a line is over": lambda: CLEAN + "9" * (6 << 20),
+    "old or password": lambda: b"\xd0\xcf\x11\xe0" + bytes(100),
+    "no xlsx workbook": zipped,
+    "spans over": far_corner,
+    "both hold records": lambda: workbook(CELLS, CELLS),
+    "is nested": lambda: saved("to_parquet", frame().assign(temp=[[36.6]] * 3)),
+    "over 20,000 columns": lambda: HEADER + ",x" * 20_000,
+}
+
+
+@pytest.mark.parametrize("cause", UNUSABLE)
+def test_an_unusable_file_gets_its_cause_and_no_record(tmp_path, cause):
+    with pytest.raises(InputError, match=cause) as caught:
+        read(tmp_path, UNUSABLE[cause]())
+    message = str(caught.value)
+    assert message.startswith(str(tmp_path / "visits.csv"))
+    assert not any(cell in message for cell in ("36.6", "Zürich", "2024-01"))
+
+
+def test_a_file_that_unpacks_without_end_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_ANY_EXPANSION_BYTES", 1 << 20)
+    with pytest.raises(InputError, match="unpacks to over"):
+        read(tmp_path, gzip.compress(HEADER.encode() + b"\n" * (8 << 20)))
+
+
+def test_the_daemons_reading_needs_no_pandas(tmp_path):
+    (tmp_path / "schema.toml").write_text(SCHEMA.to_toml())
+    for number, form in enumerate(("typed parquet", "xlsx", "json lines", "day first", "thousands points")):
+        content = FORMS[form]()
+        (tmp_path / f"{number}.data").write_bytes(content if isinstance(content, bytes) else content.encode())
+    many = [f"{n},p{n},2024-01-02 08:{n % 60:02}:{n // 60:02},x,{n},1,None,1,{n % 3}" for n in range(200)]
+    (tmp_path / "many.data").write_text("\n".join([HEADER, *many]))
+    script = """if True:
+        import pathlib, sys
+        from wardmesh.streams import feed, files, inbox, schema
+        for path in pathlib.Path().glob("*.data"):
+            files.read_file(path, schema.Schema.load("schema.toml"), purpose="learn", absent={"temp"})
+        assert "pandas" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    "form", ["titles", "notes over lines", "utf-16", "gzip", "json lines", "parquet", "xlsx"]
+)
+def test_damage_gives_records_or_a_message(tmp_path, form):
+    sound = FORMS[form]()
+    sound = sound if isinstance(sound, bytes) else sound.encode()
+    junk = st.binary(max_size=4) | st.sampled_from([b'"', b"\n", b",", b"\0", b"1e999", b"{", b"/13/"])
+
+    @settings(max_examples=60)
+    @given(
+        st.lists(st.tuples(st.integers(0, len(sound)), junk), max_size=4),
+        st.sampled_from(["learn", "predict"]),
+    )
+    def check(changes, purpose):
+        content = bytearray(sound)
+        for place, new in changes:
+            content[place : place + len(new)] = new
+        with suppress(InputError):
+            assert not np.isinf(read(tmp_path, bytes(content), purpose=purpose).records.values).any()
+
+    check()
