@@ -27,10 +27,15 @@ EVEN_BINS = 8
 
 
 def bin_edges(column: Number) -> Floats:
-    """The range's ends with the schema's bins between them, or else with even ones."""
+    """The schema's bins with an end on each side, or else even bins over the range."""
     low, high = column.range
     if column.bins:
-        return np.array([low, *column.bins, high], np.float32)
+        edges = np.array([low, *column.bins, high])
+        # A range is far wider than most patients, so an outer bin is twice its neighbour's width at most.
+        reach = 2 * np.diff(edges)[[1, -2]]
+        reach[reach == 0] = np.inf
+        edges[0], edges[-1] = max(low, edges[1] - reach[0]), min(high, edges[-2] + reach[1])
+        return edges.astype(np.float32)
     shares = np.linspace(0, 1, EVEN_BINS + 1)
     if 0 <= low < high / 50:
         # Counts and concentrations crowd the bottom of a range that starts at or near zero.
@@ -52,31 +57,26 @@ def carry(array: Floats, sources: Indices) -> Floats:
 @dataclass(frozen=True)
 class _Feature:
     name: str
-    test: Literal["step", "ramp", "equal", "missing"]
+    test: Literal["ramp", "equal", "missing"]
     start: float = 0.0
     length: float = 1.0
     offset: float = 0.0
 
 
 def _features_of(column: Column) -> list[_Feature]:
-    """Numbers are cumulative ("thermometer") bins, counted outwards from the middle one.
+    """A number is cumulative ("thermometer") bins, each a ramp so that the place within a bin counts too.
 
-    So a missing number reads as an unremarkable one until the data say otherwise. Bins that nobody chose
-    are ramps rather than steps, which loses nothing of the value.
+    They run outwards from the middle bin, so a missing number reads as an unremarkable one at first.
     """
     if isinstance(column, Category):
         found = [_Feature(f"={value}", "equal", code) for code, value in enumerate(column.values)]
         found.append(_Feature("other", "equal", OTHER))
     elif not isinstance(column, Number):
         found = [_Feature("yes", "equal", 1)]
-    elif column.bins:
-        middle = len(column.bins) // 2
-        found = [_Feature(str(n), "step", edge, offset=n < middle) for n, edge in enumerate(column.bins)]
     else:
-        spans = list(pairwise(bin_edges(column).tolist()))
-        middle = len(spans) - EVEN_BINS // 2
+        spans = [(low, high) for low, high in pairwise(bin_edges(column).tolist()) if low < high]
         found = [
-            _Feature(str(n), "ramp", low, max(high - low, 1e-30), offset=n < middle)
+            _Feature(str(n), "ramp", low, high - low, offset=n < len(spans) // 2)
             for n, (low, high) in enumerate(spans)
         ]
     return [*found, _Feature(MISSING, "missing")]
@@ -97,6 +97,11 @@ class Encoding:
         self.schema = schema
         columns = schema.columns
         self._edges = {n: bin_edges(c) for n, c in enumerate(columns.values()) if isinstance(c, Number)}
+        self._whole = {
+            n
+            for n, c in enumerate(columns.values())
+            if isinstance(c, Number) and c.bins and all(edge % 1 == 0 for edge in (*c.range, *c.bins))
+        }
         self._shifts = np.array([-OTHER if isinstance(c, Category) else 0 for c in columns.values()])
 
         cells = {name: _cells_of(column) for name, column in columns.items()}
@@ -109,9 +114,10 @@ class Encoding:
         self.feature_keys: list[Key] = [(name, feature.name) for _, name, feature in features]
         self.width = len(features)
         self.feature_columns: Indices = np.array([n for n, _, _ in features], np.intp)
+        self.ramps = np.array([feature.test == "ramp" for _, _, feature in features])
         self._tests = {
             test: np.flatnonzero([feature.test == test for _, _, feature in features])
-            for test in ("step", "ramp", "equal", "missing")
+            for test in ("ramp", "equal", "missing")
         }
         numbers = np.array([(f.start, f.length, f.offset) for _, _, f in features], np.float32)
         self._start, self._length, self._offset = numbers.T[:, :, None]
@@ -127,12 +133,10 @@ class Encoding:
                 result[rows] = np.isnan(cells)
             elif test == "equal":
                 result[rows] = cells == start
-            elif test == "step":
-                below = self._offset[rows] > 0
-                result[rows] = ((cells >= start) & ~below).view(np.int8) - ((cells < start) & below)
-            elif len(rows):
+            else:
                 ramps = ((cells - start) / self._length[rows]).clip(0, 1) - self._offset[rows]
-                result[rows] = np.where(np.isnan(ramps), 0, ramps)
+                ramps[np.isnan(cells)] = 0
+                result[rows] = ramps
         return result.T
 
     def cells(self, values: Values) -> Indices:
@@ -148,13 +152,20 @@ class Encoding:
         return result
 
     def values(self, cells: Indices, rng: np.random.Generator) -> Values:
-        """Records that fall in these cells. A number is drawn evenly from its bin."""
+        """Records that fall in these cells. A number is drawn evenly from its bin.
+
+        It is a whole number where the schema's bins all are.
+        """
         local = cells - self.starts
         result = (local - self._shifts).astype(np.float32)
         for place, edges in self._edges.items():
             bins = np.minimum(local[:, place], len(edges) - 2)
             low, high = edges[bins], edges[bins + 1]
-            drawn = low + (high - low) * rng.random(len(cells), np.float32)
-            result[:, place] = np.minimum(drawn, np.nextafter(high, low))
+            whole = place in self._whole
+            high = high + (whole & (bins == len(edges) - 2))
+            drawn = np.minimum(
+                low + (high - low) * rng.random(len(cells), np.float32), np.nextafter(high, low)
+            )
+            result[:, place] = np.floor(drawn) if whole else drawn
         result[local == self.sizes - 1] = np.nan
         return result

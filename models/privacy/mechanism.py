@@ -1,0 +1,71 @@
+"""The Gaussian mechanism: the only way from a window's records to a release."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.models.privacy.noise import Integers, Noise
+
+Doubles = NDArray[np.float64]
+
+UNIT = 1 << 20
+"""The integer that stands for 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Noised:
+    """Sums that may be published, and the variance of the noise on each."""
+
+    sums: Doubles
+    variance: float
+
+
+def on_grid(array: NDArray[np.floating], bits: int) -> Doubles:
+    """Rounded to multiples of 2^-bits, so that sums of products are exact in any order.
+
+    Otherwise a matrix product's rounding, and so one record's row, could depend on the records around it.
+    """
+    return np.rint(array.astype(np.float64) * (1 << bits)) / (1 << bits)
+
+
+def bounded(rows: Doubles) -> Doubles:
+    """Each row as whole `UNIT`s, with a norm of at most one `UNIT` after the rounding."""
+    whole = np.trunc(rows * UNIT)
+    norms = np.sqrt(np.einsum("ij,ij->i", whole, whole))
+    whole[~np.isfinite(norms)] = 0
+    over = np.isfinite(norms) & (norms > UNIT - 1)
+    whole[over] = np.trunc(whole[over] * ((UNIT - 1) / norms[over, None]))
+    return whole
+
+
+class Mechanism:
+    """Spends one release's zCDP budget `rho`, share by share. With no budget it adds no noise."""
+
+    def __init__(self, rho: float | None, noise: Noise) -> None:
+        self._rho = rho
+        self._noise = noise
+        self.spent = 0.0
+        """The share of the budget that is gone."""
+
+    def variance(self, share: float, sensitivity: float = 1.0) -> float:
+        return 0.0 if self._rho is None else sensitivity**2 / (2 * self._rho * share)
+
+    def measure(self, sums: Integers, sensitivity: float, share: float) -> Noised:
+        """Noise sums, in `UNIT`s, that one record moves by `sensitivity` at most in Euclidean norm."""
+        if not 0 < share <= 1 - self.spent + 1e-12:
+            raise RuntimeError("a release asked for more than its privacy budget")
+        self.spent += share
+        variance = self.variance(share, sensitivity)
+        if variance:
+            sums = self._noise(sums, UNIT * math.sqrt(variance))
+        return Noised(sums / UNIT, variance)
+
+    def total(self, chunks: Iterable[Doubles], width: int, share: float) -> Noised:
+        """The noised sum of a row for each record, each row bounded to a norm of 1."""
+        sums = np.zeros(width, np.int64)
+        for rows in chunks:
+            sums += bounded(rows).sum(axis=0).astype(np.int64)
+        return self.measure(sums, 1.0, share)

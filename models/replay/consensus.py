@@ -1,0 +1,98 @@
+"""Adding the peers' evidence to a hospital's own, each peer as far as it has earned.
+
+Three things limit a peer: a cap on the records that it may claim, how well its head agrees with the local
+memory, and how its advice fared on each new batch before that batch was learned.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import median_low
+from typing import Self
+
+import numpy as np
+
+from wardmesh.models.encoding import Floats
+from wardmesh.models.replay.evidence import Evidence
+from wardmesh.models.replay.knobs import K
+from wardmesh.models.replay.linear import Posterior, chances, scores_of
+from wardmesh.models.replay.memory import RECENT_RECORDS, Belief
+from wardmesh.models.replay.surprise import credence
+
+ALWAYS_CREDIBLE_RECORDS = 1000
+
+
+@dataclass(frozen=True)
+class TrackRecord:
+    """How some advice fared on patients not yet learned: the log likelihood's slope and bend along it."""
+
+    slope: float = 0.0
+    bend: float = 0.0
+
+    def after(self, advice: Floats, features: Floats, scores: Floats, targets: Floats) -> Self:
+        moved, probabilities = scores_of(advice, features), chances(scores)
+        weighted = probabilities * moved
+        fading = float(np.exp(-len(targets) / (4 * RECENT_RECORDS)))
+        slope = float(((targets - probabilities) * moved).sum())
+        bend = float((weighted * moved).sum() - np.square(weighted.sum(axis=1)).sum())
+        return type(self)(fading * self.slope + slope, fading * self.bend + bend)
+
+    @property
+    def trust(self) -> float:
+        """The part of the advice that it would have been best to take, with the benefit of the doubt."""
+        return float(np.clip(K.doubt * (self.slope + K.c0) / (self.bend + K.c0), 0, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Opinion:
+    """One peer's evidence as this hospital takes it."""
+
+    evidence: Evidence
+    """Capped."""
+    advice: Floats
+    """The change of weights that this peer alone calls for."""
+    weight: float
+
+    @classmethod
+    def of(cls, belief: Belief, evidence: Evidence, track: TrackRecord) -> Self:
+        theirs = evidence.from_elsewhere()
+        pull = theirs.pull(belief.weights)
+        advice = Posterior(belief.posterior.curvature + theirs.curvature, belief.ridge).solve(pull)
+        # How far the peer is from our weights, less what our own uncertainty explains.
+        distance = float((pull * (Posterior(theirs.curvature, belief.ridge).solve(pull) - advice)).sum())
+        precisions = evidence.precisions
+        freedom = min(belief.freedom, float((precisions / (precisions + belief.ridge[0])).sum()))
+        if K.verbose:
+            print(
+                f"peer {distance / (freedom + 1):.2f} {freedom:.0f} {credence(distance, freedom + 1):.2f} trust {track.trust:.2f} {track}"
+            )
+        return cls(evidence, advice, min(credence(distance, freedom + 1), track.trust))
+
+
+@dataclass(frozen=True, eq=False)
+class Consensus:
+    opinions: dict[str, Opinion]
+    advice: Floats
+    """The change of weights that all peers together call for."""
+
+    @classmethod
+    def of(cls, belief: Belief, evidence: Mapping[str, Evidence], tracks: Mapping[str, TrackRecord]) -> Self:
+        ours = belief.posterior.curvature
+        # No minority can move the median, so no peer counts for more than twice a typical member.
+        typical = median_low([belief.records, *(each.records for each in evidence.values())])
+        cap = max(K.cap * typical, ALWAYS_CREDIBLE_RECORDS)
+        opinions = {}
+        for name, each in evidence.items():
+            capped = each * (cap / each.records) if each.records > cap else each
+            opinions[name] = Opinion.of(belief, capped.completed(ours), tracks.get(name, TrackRecord()))
+        curvature, pull = ours, np.zeros_like(belief.weights)
+        for opinion in opinions.values():
+            weighed = opinion.evidence.from_elsewhere() * opinion.weight
+            curvature, pull = curvature + weighed.curvature, pull + weighed.pull(belief.weights)
+        return cls(opinions, Posterior(curvature, belief.ridge).solve(pull) if opinions else pull)
+
+    def shares(self, belief: Belief) -> dict[str, float]:
+        """Each peer's part of all the records that count, this hospital's included."""
+        counts = {name: each.weight * each.evidence.records for name, each in self.opinions.items()}
+        return {
+            name: count / (belief.records + sum(counts.values()) + 1e-9) for name, count in counts.items()
+        }

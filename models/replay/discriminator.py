@@ -1,0 +1,87 @@
+"""The quadratic discriminator, and a row network's training against it.
+
+The best bounded quadratic discriminator has a closed form: the gap between real and generated moments. So
+it needs no training of its own, and it sees records only through `Moments`.
+"""
+
+import numpy as np
+import torch
+
+from wardmesh.models.encoding import Floats
+from wardmesh.models.replay.knobs import K
+from wardmesh.models.replay.linear import to_blocks
+from wardmesh.models.replay.moments import Cells, Moments
+from wardmesh.models.replay.rows import RowNetwork, cell_chances, columns_of, latent_points
+from wardmesh.models.training import Adam, frozen, trainable
+
+_POINTS = 256
+_USUAL_CORRELATION = 0.1
+
+
+class Discriminator:
+    def __init__(self, cells: Cells, moments: Moments) -> None:
+        self._cells = cells
+        self._columns = columns_of(cells.encoding)
+        self._counted = torch.from_numpy(cells.counted)
+        shares = _shares(cells, moments)
+        counted = to_blocks(shares[cells.counted], cells.size)
+        variances = counted * (1 - counted)
+        self._shares = torch.from_numpy(shares)
+        self._covariance = torch.from_numpy(_covariance(cells, moments, variances))
+        scale = (variances + K.gfloor) ** -1
+        self._emphasis = torch.from_numpy(cells.pairs * scale[:, :, None] * scale[:, None, :])
+
+    def train(self, network: RowNetwork, steps: int, rng: np.random.Generator) -> RowNetwork:
+        """A row network that goes on from `network` towards moments that cannot be told from the real ones."""
+        weights = trainable(network.weights)
+        optimiser = Adam(weights.values(), 0.0, betas=(0.8, 0.95))
+        self._match_shares(weights, rng)
+        for step in range(steps):
+            optimiser.rate = K.grate * min((step + 1) / 4, 1 - step / steps)
+            optimiser.step(self._gap(cell_chances(weights, latent_points(_POINTS, rng), self._columns)))
+        self._match_shares(weights, rng)
+        return RowNetwork(network.encoding, frozen(weights))
+
+    def _gap(self, chances: torch.Tensor) -> torch.Tensor:
+        means = chances.mean(1)
+        centred = (chances - means[:, None]).index_select(0, self._counted)
+        short = -len(centred) % self._cells.size
+        halves = (
+            torch.nn.functional.pad(centred, (0, 0, 0, short)).view(-1, self._cells.size, _POINTS).chunk(2, 2)
+        )
+        with torch.no_grad():
+            # Each half answers for the other's gap. Its own would also reward the network for varying less.
+            gaps = [(2 / _POINTS * half @ half.mT - self._covariance) * self._emphasis for half in halves]
+            pulls = [(gap + gap.mT) @ half for gap, half in zip(gaps[::-1], halves, strict=True)]
+        pairs = 2 / _POINTS * (torch.cat(pulls, 2).flatten(0, 1)[: len(centred)] * centred).sum()
+        return pairs - K.gfirst * (self._shares * (means + 1e-9).log()).sum()
+
+    @torch.no_grad()
+    def _match_shares(self, weights: dict[str, torch.Tensor], rng: np.random.Generator) -> None:
+        """Proportional fitting, since gradient steps are slow to get a rare cell's share right."""
+        noise = latent_points(4 * _POINTS, rng)
+        for _ in range(3):
+            means = cell_chances(weights, noise, self._columns).mean(1)
+            weights["cell_bias"] += (self._shares / (means + 1e-9)).log()
+
+
+def _shares(cells: Cells, moments: Moments) -> Floats:
+    """Each cell's share of its column. Noise may hide a cell's records, so none is taken to be empty."""
+    encoding = cells.encoding
+    counts = np.zeros(len(encoding.cell_keys), np.float32)
+    counts[cells.counted] = moments.cells
+    uncounted = np.setdiff1d(np.arange(len(counts)), cells.counted)
+    counts[uncounted] = moments.rows - counts[uncounted + 1] - counts[uncounted + 2]
+    floor = K.nfloor * moments.cell_noise**0.5 / np.maximum(1, np.repeat(encoding.sizes, encoding.sizes) / 40)
+    counts = np.maximum(counts, floor + 0.01).astype(np.float32)
+    return np.asarray(counts / np.repeat(np.add.reduceat(counts, encoding.starts), encoding.sizes))
+
+
+def _covariance(cells: Cells, moments: Moments, variances: Floats) -> Floats:
+    """Of the pairs of cells, each shrunk towards independence as far as it could be noise."""
+    means = to_blocks(moments.cells / moments.rows, cells.size).clip(0, 1)
+    seen = moments.pairs / moments.rows - means[:, :, None] * means[:, None, :]
+    most = variances[:, :, None] * variances[:, None, :]
+    noise = moments.pair_noise / moments.rows**2
+    signal = np.clip(seen**2 - 4 * noise, _USUAL_CORRELATION**2 * most, most)
+    return np.asarray(seen * signal / (signal + noise + 1e-20), np.float32)

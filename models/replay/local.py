@@ -1,0 +1,94 @@
+"""All that a hospital learns from its own records without noise. None of it leaves the hospital."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from wardmesh.models.classifier import State
+from wardmesh.models.dsn import softmax
+from wardmesh.models.dsn_training import Lesson
+from wardmesh.models.encoding import Encoding, Floats
+from wardmesh.models.privacy.mechanism import Mechanism
+from wardmesh.models.privacy.noise import discrete_gaussian
+from wardmesh.models.replay.columns import describe, encoding_of
+from wardmesh.models.replay.discriminator import Discriminator
+from wardmesh.models.replay.expansion import Expansion
+from wardmesh.models.replay.knobs import K
+from wardmesh.models.replay.linear import class_scores
+from wardmesh.models.replay.memory import Memory
+from wardmesh.models.replay.moments import Cells, Moments
+from wardmesh.models.replay.rows import RowNetwork
+from wardmesh.models.replay.student import Student
+from wardmesh.streams.records import Records, Values
+
+
+def lesson_rows(encoding: Encoding) -> int:
+    return int(np.clip((1 << 22) // encoding.width, 256, K.rows))
+
+
+def lesson(values: Values, scores: Floats, share: float) -> Lesson:
+    return Lesson(values, softmax(class_scores(scores)), share)
+
+
+class Local:
+    """The memory, a row network that replays this hospital's patients, and the DSN that the two teach."""
+
+    def __init__(self, encoding: Encoding, seed: int) -> None:
+        self.encoding = encoding
+        self._cells = Cells(encoding)
+        self.memory = Memory.empty(Expansion(encoding))
+        self.student = Student.initial(encoding, seed)
+        self.rows = RowNetwork.initial(encoding, np.random.default_rng(seed))
+        self._moments = Moments.empty(self._cells)
+        self._unreplayed = 0.0
+        """Records that the row network has not trained on."""
+        self._untaught = 0.0
+        """Records that the DSN's hidden units have not."""
+
+    def learn(self, batch: Records) -> None:
+        self.memory = self.memory.learn(self.encoding.features(batch.values), batch.labels)
+        exact = Moments.measure(self._cells, [batch], Mechanism(None, discrete_gaussian), (0.5, 0.5))
+        self._moments = self._moments * (50_000 / (50_000 + len(batch))) + exact
+        self._unreplayed += exact.rows
+        self._untaught += len(batch)
+
+    def teach(self, batch: Values, synthetic_share: float, rng: np.random.Generator) -> None:
+        """Bring the DSN up to the memory, on the newest records and on replay of all earlier ones."""
+        self.student = self.student.given(self.memory.belief.weights)
+        news = min(1.0, self._untaught / self.memory.records)
+        if news < K.news:
+            return
+        if (unseen := self._unreplayed / self._moments.rows) > 0.3:
+            self.rows = Discriminator(self._cells, self._moments).train(
+                self.rows, round(K.lsteps * min(unseen, 1)), rng
+            )
+            self._unreplayed = 0.0
+        replayed = self.rows.sample(lesson_rows(self.encoding), rng)
+        # A few records make a poor lesson, however large a share is asked for.
+        real_share = (1 - synthetic_share) * min(1, len(batch) / 256)
+        lessons = [
+            lesson(values, self.memory.scores(self.encoding.features(values)), share)
+            for values, share in ((batch, real_share), (replayed, synthetic_share))
+        ]
+        self.student = self.student.taught(lessons, round(K.dsteps * math.sqrt(news)), rng)
+        self._untaught = 0.0
+
+    def state(self) -> State:
+        return {
+            "columns": describe(self.encoding.schema),
+            "memory": self.memory.state(),
+            "student": self.student.state(),
+            "rows": self.rows.weights,
+            "moments": dict(vars(self._moments)),
+            "behind": [self._unreplayed, self._untaught],
+        }
+
+    def restore(self, state: State) -> None:
+        before = encoding_of(state["columns"])
+        self.memory = Memory.from_state(state["memory"], Expansion(before), self.memory.expansion)
+        self.student = Student.from_state(state["student"], before, self.encoding)
+        self.rows = RowNetwork(before, state["rows"]).under(self.encoding)
+        self._moments = Moments(**state["moments"]).under(self._cells, Cells(before))
+        self._unreplayed, self._untaught = state["behind"]

@@ -1,0 +1,161 @@
+"""What a hospital remembers of its own records, without noise. It never leaves the hospital.
+
+It is a logistic model that learns by online Laplace steps: the curvature of all earlier batches holds the
+weights in place as firmly as those records would have, so the records need not be kept.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from wardmesh.models.classifier import State
+from wardmesh.models.encoding import Floats, carry, places
+from wardmesh.models.replay.expansion import GATES, Expansion
+from wardmesh.models.replay.knobs import K
+from wardmesh.models.replay.laplace import Likelihood, absorb
+from wardmesh.models.replay.linear import *
+from wardmesh.models.replay.surprise import credence
+
+USUAL_PRECISIONS = np.array([5.0, *[50.0] * GATES], np.float32)
+"""The prior precision of a plain weight and of each gate's, until the records say otherwise."""
+_CONVICTION = 5.0  # in those precisions, counted in weights
+RECENT_RECORDS = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    """What the memory says of the plain features alone, which is all that peers have evidence about."""
+
+    weights: Floats
+    posterior: Posterior
+    ridge: Floats
+    freedom: float
+    """How many of the weights the records, rather than the prior, decide."""
+    records: float
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    expansion: Expansion
+    past: Likelihood
+    gates: Floats
+    precisions: Floats
+    errors: Floats
+    """The sum of recent records' gradients, each taken before that record was learned."""
+    chance: float = 0.0
+    """The squared length that chance would give `errors`."""
+    records: float = 0.0
+
+    @classmethod
+    def empty(cls, expansion: Expansion) -> Self:
+        zeros = np.zeros((expansion.outputs, 1 + expansion.width), np.float32)
+        # A little curvature keeps the intercept of a class that has not been seen yet finite.
+        start = Curvature.of(zeros[:1, 1:], np.full((1, expansion.outputs), 0.1, np.float32))
+        gates = np.zeros((GATES, 1 + expansion.encoding.width), np.float32)
+        return cls(expansion, Likelihood(zeros, zeros, start), gates, USUAL_PRECISIONS, zeros)
+
+    def scores(self, features: Floats) -> Floats:
+        return scores_of(self.past.weights, self.expansion(features, self.gates))
+
+    def learn(self, features: Floats, labels: Indices) -> Self:
+        targets = indicators(labels, self.expansion.outputs)
+        if len(labels) <= self.records:
+            expanded = self.expansion(features, self.gates)
+            return self._watch(expanded, targets)._absorb(expanded, targets)._regated()
+        # Most of what is known is in this batch, so a first pass finds the gates and the prior for a second.
+        watched = self._watch(self.expansion(features, self.gates), targets)
+        first = watched._absorb(self.expansion(features, self.gates), targets)._regated()
+        start = replace(watched, gates=first.gates, precisions=first.precisions)
+        return start._absorb(self.expansion(features, start.gates), targets)
+
+    def _absorb(self, expanded: Floats, targets: Floats) -> Self:
+        past = absorb(self.past, self._ridge, expanded, targets)
+        learned = replace(self, past=past, records=self.records + len(targets))
+        # MacKay's rule: the prior's variance is the mean square of the weights that the records decide.
+        kinds = self.expansion.kinds
+        decided = np.bincount(kinds, learned._decided)
+        squares = np.bincount(kinds, np.square(past.weights[:, 1:]).sum(axis=0))
+        precisions = (decided + _CONVICTION) / (squares + _CONVICTION / USUAL_PRECISIONS)
+        return replace(learned, precisions=precisions.clip(0.03).astype(np.float32))
+
+    def _regated(self) -> Self:
+        return replace(self, gates=self.expansion.regate(self.gates, self.past.weights, self.past.curvature))
+
+    def _watch(self, expanded: Floats, targets: Floats) -> Self:
+        """Loosen the past's hold if recent errors point one way more than chance allows: outcomes have changed."""
+        if self.records < 100:
+            return self
+        residuals = targets - chances(scores_of(self.past.weights, expanded))
+        curvature, fading = self.past.curvature, float(np.exp(-len(targets) / RECENT_RECORDS))
+        some = np.argsort(-np.abs(residuals).sum(axis=1))
+        rows = to_blocks(expanded - curvature.mean[:, None], curvature.size).swapaxes(1, 2)
+        leverage = ((rows @ self._covariance) * rows).sum(axis=(1, 3)).T + 1 / curvature.mass
+        growth = 1 + len(targets) / self.records
+        chance = (fading**2 * self.chance / growth + float((residuals**2 * leverage).sum())) * 1
+        errors = fading * self.errors + gradient(expanded, residuals)
+        freedom = float(self._decided.sum()) + 1
+        distance = float((errors * self._posterior.solve(errors)).sum()) / (chance * growth + 1e-6) * freedom
+        keep = credence(distance, freedom)
+        if K.verbose:
+            print(f"drift {distance / freedom:.2f} {freedom:.0f} keep {keep:.2f}")
+        if keep < 1:
+            keep = max(keep**K.kp, 0.01)
+            return replace(
+                self, past=self.past * keep, errors=0 * errors, chance=0.0, records=self.records * keep
+            )
+        return replace(self, errors=errors, chance=chance)
+
+    @property
+    def _ridge(self) -> Floats:
+        return self.precisions[self.expansion.kinds]
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        return Posterior(self.past.curvature, self._ridge)
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        return self._posterior.covariance()
+
+    @cached_property
+    def _decided(self) -> Floats:
+        variances = np.diagonal(self._covariance, axis1=-2, axis2=-1).reshape(self.expansion.outputs, -1)
+        return np.asarray((1 - self._ridge * variances[:, : self.expansion.width]).sum(axis=0).clip(0))
+
+    @cached_property
+    def belief(self) -> Belief:
+        past, width = self.past, self.expansion.encoding.width
+        ridge = self._ridge[:width]
+        posterior = Posterior(past.curvature.take(np.arange(width)), ridge)
+        # The interactions' part of the scores is carried over to the plain features as far as it can be.
+        rest = past.weights.copy()
+        rest[:, : 1 + width] = 0
+        plain = past.weights[:, : 1 + width]
+        weights = plain + posterior.solve((past.curvature @ rest)[:, : 1 + width])
+        variances = np.diagonal(posterior.covariance(), axis1=-2, axis2=-1).reshape(len(plain), -1)[:, :width]
+        return Belief(weights, posterior, ridge, float((1 - ridge * variances).sum().clip(0)), self.records)
+
+    def state(self) -> State:
+        past = {
+            "weights": self.past.weights,
+            "pull": self.past.pull,
+            "curvature": dict(vars(self.past.curvature)),
+        }
+        own = ("gates", "precisions", "errors", "chance", "records")
+        return {"past": past, **{name: getattr(self, name) for name in own}}
+
+    @classmethod
+    def from_state(cls, state: State, before: Expansion, expansion: Expansion) -> Self:
+        """Go on from a memory that had the features `before`. Of new ones nothing is known yet."""
+        sources = places(expansion.keys, before.keys)
+        weights, pull, errors = (
+            carry_weights(array, sources)
+            for array in (state["past"]["weights"], state["past"]["pull"], state["errors"])
+        )
+        past = Likelihood(weights, pull, Curvature(**state["past"]["curvature"]).take(sources))
+        gates = carry_weights(
+            state["gates"], places(expansion.encoding.feature_keys, before.encoding.feature_keys)
+        )
+        return cls(expansion, past, gates, state["precisions"], errors, state["chance"], state["records"])

@@ -1,0 +1,71 @@
+"""Lessons about patients whom only a peer sees, such as children to a hospital for adults.
+
+Adding evidence gives one set of weights for everybody. For patients unlike its own, a hospital does better
+to follow the peer that knows them, and the mesh DSN learns which to follow where.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from wardmesh.models.dsn_training import Lesson
+from wardmesh.models.encoding import Floats
+from wardmesh.models.replay.consensus import Consensus
+from wardmesh.models.replay.evidence import Evidence
+from wardmesh.models.replay.generator import Generator
+from wardmesh.models.replay.knobs import K
+from wardmesh.models.replay.linear import Posterior, scores_of
+from wardmesh.models.replay.local import Local, lesson, lesson_rows
+from wardmesh.models.replay.memory import Belief
+from wardmesh.streams.records import translate
+
+MAX_TEACHERS = 8
+
+
+def lessons(
+    local: Local,
+    consensus: Consensus,
+    generators: Mapping[str, Generator],
+    advice: Floats,
+    rng: np.random.Generator,
+) -> list[Lesson]:
+    """Replay from this hospital and from its peers, with soft labels. None if no peer's patients are strange."""
+    belief, encoding = local.memory.belief, local.encoding
+    shares = consensus.shares(belief)
+    heeded = [
+        name for name, opinion in consensus.opinions.items() if opinion.weight > 0.1 and shares[name] > 0.01
+    ]
+    directions = {name: _direction(belief, consensus.opinions[name].evidence) for name in heeded}
+    if not any(distance > K.novel for _, distance in directions.values()):
+        return []
+    teachers = sorted(heeded, key=lambda name: -directions[name][1] * shares[name])[:MAX_TEACHERS]
+    rows, common = lesson_rows(encoding) // 2, belief.weights + advice
+    own = local.rows.sample(2 * rows, rng)
+    features = encoding.features(own)
+    found = [lesson(own, local.memory.scores(features) + scores_of(advice, features), K.own)]
+    for name in teachers:
+        generator, evidence = generators[name], consensus.opinions[name].evidence
+        values = translate(generator.rows.sample(rows, rng), generator.encoding.schema, encoding.schema)
+        features = encoding.features(values)
+        theirs = common + Posterior(evidence.curvature, np.full_like(belief.ridge, K.tau)).solve(
+            evidence.pull(common)
+        )
+        ours = local.memory.scores(features) + scores_of(advice, features)
+        strange = 0.5 + 0.5 * np.tanh(K.sharp * (scores_of(directions[name][0], features) - K.edge))
+        scores = ours + strange * (scores_of(theirs, features) - ours)
+        found.append(
+            lesson(values, scores, min(1, 4 / len(teachers)) * consensus.opinions[name].weight ** 0.5)
+        )
+    return found
+
+
+def _direction(belief: Belief, evidence: Evidence) -> tuple[Floats, float]:
+    """A score that leads from our patients to the peer's, in our standard deviations, and its mean there."""
+    ours = belief.posterior.curvature
+    apart = evidence.curvature.mean - ours.mean
+    towards = belief.posterior.solve(np.pad(apart, ((0, 0), (1, 0))))
+    weighed = ours.mass[:, None] / ours.mass.sum() * ours.mass[:, None] * towards
+    distance = float(np.sqrt(abs((weighed[:, 1:] * apart).sum())))
+    if K.verbose:
+        print(f"novel {distance:.2f}")
+    return weighed.sum(axis=0, keepdims=True) / (distance + 1e-6), distance
