@@ -13,9 +13,11 @@ from collections.abc import Callable
 from typing import Any
 
 import aiomqtt
-from paho.mqtt.client import MQTTMessage
+from paho.mqtt import client as paho
+from paho.mqtt.enums import MQTTErrorCode
+from paho.mqtt.properties import VariableByteIntegers
 
-from wardmesh.protocol.errors import Dropped, Reason
+from wardmesh.protocol.errors import Dropped, Malformed, Reason
 from wardmesh.protocol.pacing import Allowance
 
 KEEPALIVE_S = 300
@@ -23,6 +25,10 @@ KEEPALIVE_S = 300
 
 _GULP = 1 << 20
 _RECORD = 16 << 10
+_RETAIN = 1
+_ANSWERS = {paho.CONNACK, paho.SUBACK, paho.UNSUBACK, paho.PINGRESP, paho.DISCONNECT}
+_MAX_ANSWER_BYTES = 2048
+_read_length: Callable[[bytearray], tuple[int, int]] = VariableByteIntegers.decode
 
 # paho logs each packet, and an error for each lost connection; the link says it once, with the cause.
 _silent = logging.Logger("paho", logging.CRITICAL)
@@ -89,6 +95,7 @@ class Client(aiomqtt.Client):
         self._allowance, self._deliver = allowance, on_message
         self._resume: asyncio.TimerHandle | None = None
         self._client._create_socket = lambda: self._wire  # type: ignore[method-assign,assignment,return-value]
+        self._client._packet_handle = self._handle_packet  # type: ignore[method-assign]
         self.lost: asyncio.Future[Exception] = self._loop.create_future()
         """Why the connection ended."""
 
@@ -139,10 +146,19 @@ class Client(aiomqtt.Client):
         except Exception as error:  # paho raises whatever a hostile packet leads it to
             self._lose(ConnectionAbortedError(repr(error)))
 
-    def _on_message(self, client: Any, userdata: Any, message: MQTTMessage) -> None:
-        if message.qos:
-            raise ValueError("we subscribed at QoS 0")
-        self._deliver(message.topic, bytes(message.payload))
+    def _handle_packet(self) -> MQTTErrorCode:
+        """Keep from paho what would stall it (long lists of properties) or make it queue answers."""
+        command, packet = self._client._in_packet["command"], self._client._in_packet["packet"]
+        if command in _ANSWERS and len(packet) <= _MAX_ANSWER_BYTES:
+            return paho.Client._packet_handle(self._client)
+        if command & ~_RETAIN != paho.PUBLISH:  # we subscribed at QoS 0
+            self._wire.error = Malformed("its broker sent a packet that we did not ask for")
+            raise self._wire.error
+        topic_end = 2 + int.from_bytes(packet[:2])
+        properties, prefix = _read_length(packet[topic_end : topic_end + 4])
+        payload = bytes(memoryview(packet)[topic_end + prefix + properties :])
+        self._deliver(packet[2:topic_end].decode(), payload)
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _on_disconnect(self, *_: Any, **__: Any) -> None:
         self._lose(ConnectionResetError())

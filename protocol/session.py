@@ -18,7 +18,7 @@ MAX_REQUEST_BYTES = 128 << 10
 """Of any packet but a PUBLISH."""
 CLOCK_PROPERTY = "wardmesh-time-ms"
 
-_PUBLISH = 3
+_PUBLISH, _QOS = 3, 0b110
 _SLICE = 256 << 10
 
 
@@ -108,14 +108,17 @@ class Session:
                 header += await self._reader.readexactly(1)
             length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[1:]))
             access = self._retained.access
-            large = header[0] >> 4 == _PUBLISH and access.host in self._brokers()
+            writes = self._member in access.roster and access.host in access.roster[self._member].brokers
+            large = writes and header[0] >> 4 == _PUBLISH
             if len(header) + length > (access.terms.max_packet_bytes if large else MAX_REQUEST_BYTES):
                 raise Dropped(Reason.OVERSIZE, f"a packet of {length:,} bytes")
-            return header + await self._reader.readexactly(length)
-
-    def _brokers(self) -> tuple[str, ...]:
-        roster = self._retained.access.roster
-        return roster[self._member].brokers if self._member in roster else ()
+            body = await self._reader.readexactly(length)
+        if length > MAX_REQUEST_BYTES:
+            # Only the payload may be large: megabytes of properties would become millions of objects.
+            properties_at = 2 + int.from_bytes(body[:2]) + (2 if header[0] & _QOS else 0)
+            if body[properties_at] & 0x80:
+                raise Dropped(Reason.OVERSIZE, "a large message with over 127 bytes of properties")
+        return header + body
 
     def _answer(self, packet: mqtt5.Packet) -> Any:
         match packet:

@@ -156,6 +156,36 @@ async def test_a_broker_that_announces_an_oversize_packet_is_dropped_at_the_head
     await until(lambda: b.mesh.dropped["oversize"])
 
 
+def stuffed(topic, payload):
+    return mqtt5.PublishPacket(topic, payload, user_properties=[("", "")] * 400_000)
+
+
+async def test_a_broker_cannot_stall_us_with_properties_or_questions(consortium):
+    async def pester(client):
+        await client.send(stuffed("wardmesh/a/_all/release", consortium.seal("a", 1)))
+        await client.send(mqtt5.PingReqPacket())
+        await client.reader.read()
+
+    consortium.enrol("a", "b")
+    await rogue_broker(consortium, "a", pester)
+    b = await consortium.start("b")
+    await b.gets("a", 1)
+    await until(lambda: b.mesh.dropped["malformed"])
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # from mqtt5's panic
+async def test_a_guest_cannot_upset_our_broker_with_properties_or_bad_text(consortium):
+    consortium.enrol("a", "b")
+    consortium.enrol("g", hosts=("a", "b"))
+    a = await consortium.start("a")
+    context = tls.context(consortium.identities["g"], consortium.roster(), server=False)
+    for packet in (stuffed("wardmesh/g/_all/release", b"x"), b"\x30\x04\x00\x01\xff\x00"):
+        client = await (await Bare.open(consortium.address("a"), context)).greet("g")
+        await client.send(packet)
+        await client.closed()
+    assert a.mesh.dropped == {"oversize": 1, "malformed": 1}
+
+
 @pytest.mark.parametrize("where", ["from its broker", "into ours"])
 @pytest.mark.parametrize("size", [10, 2 << 20])
 async def test_a_flood_neither_stalls_the_loop_nor_grows_memory(consortium, monkeypatch, where, size):
