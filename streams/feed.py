@@ -8,12 +8,13 @@ import logging
 import random
 import ssl
 import threading
+import zlib
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from paho.mqtt import client as mqtt
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
@@ -22,7 +23,6 @@ from pydantic import Field, model_validator
 from wardmesh.streams.checked import Checked
 from wardmesh.streams.documents import Document
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.messages import check_messages
 from wardmesh.streams.schema import Schema
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class FeedSettings(Document):
     username: str | None = None
     password_file: Path | None = None
     protocol: Literal["5", "3.1.1"] = "5"
+    client_id: str | None = Field(None, min_length=1, max_length=200)
+    """For a broker that admits only certain ids."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -91,9 +93,16 @@ async def follow(
 
     `report` hears None once subscribed, and the cause each time that a connection fails.
     """
+    # Here, so that reading the settings loads no pyarrow.
+    from wardmesh.streams.messages import check_messages
+
+    # A session keeps its old subscriptions, so another topic or schema gets another session.
+    session = (
+        settings.client_id or f"{client_id}-{zlib.crc32((schema.identity + settings.topic).encode()):08x}"
+    )
     pause, last_trouble = _FIRST_RETRY_S, None
     while True:
-        link = _Link(settings, client_id, folder)
+        link = _Link(settings, session, folder)
         try:
             await link.open()
             log.info("feed: following %s on %s:%d", settings.topic, *settings.address)
@@ -120,9 +129,21 @@ class _Lost(Exception):
     """The connection failed or ended."""
 
 
+class _Client(mqtt.Client):
+    """Runs a job of ours on paho's thread. On any other, paho would write to the socket from both."""
+
+    job: Callable[[], None] | None = None
+
+    def loop_forever(self, timeout: float = 1.0, retry_first_connection: bool = False) -> MQTTErrorCode:
+        job, self.job = self.job, None
+        if job:
+            job()
+            return MQTTErrorCode.MQTT_ERR_SUCCESS
+        return super().loop_forever(timeout)
+
+
 class _Link:
-    """One connection, run by its own thread. An acknowledgement is never sent on another, where its number
-    might be another message's."""
+    """One connection. No acknowledgement goes out on another, where its number may be another message's."""
 
     def __init__(self, settings: FeedSettings, client_id: str, folder: Path) -> None:
         self._settings, self._client = settings, _client(settings, client_id, folder)
@@ -137,7 +158,8 @@ class _Link:
         self._client.on_message = self._on_message
 
     async def open(self) -> None:
-        threading.Thread(target=self._run, name="feed", daemon=True).start()
+        self._client.job = self._run
+        self._client.loop_start()
         try:
             async with asyncio.timeout(_KEEPALIVE_S):
                 await self._until(lambda: self._subscribed or bool(self._waiting))
@@ -179,6 +201,8 @@ class _Link:
         except Exception as error:  # paho raises all sorts when a peer does not speak MQTT.
             self._end(str(error) or type(error).__name__)
         self._end("the connection was closed")
+        # paho closes its sockets when it is collected, which these references would put off.
+        self._client.on_connect = self._client.on_subscribe = self._client.on_message = None
 
     def _end(self, cause: str) -> None:
         with self._room:
@@ -222,10 +246,10 @@ class _Link:
         return len(self._waiting) < MAX_WAITING_MESSAGES and self._waiting_bytes < MAX_WAITING_BYTES
 
 
-def _client(settings: FeedSettings, client_id: str, folder: Path) -> mqtt.Client:
+def _client(settings: FeedSettings, client_id: str, folder: Path) -> _Client:
     """Made anew for each connection, so that a renewed certificate or password needs no restart."""
     five = settings.protocol == "5"
-    client = mqtt.Client(
+    client = _Client(
         CallbackAPIVersion.VERSION2,
         client_id,
         clean_session=None if five else False,

@@ -8,7 +8,7 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,10 +33,17 @@ class _State(NamedTuple):
     modified_ns: int
     size: int
     inode: int
+    owner: int
+
+    @property
+    def patience(self) -> int:
+        """In units of the time to settle. Another user's writer may be hidden from us, and an empty file is
+        most often one whose writer has yet to come back to it."""
+        return 30 if self.owner != os.geteuid() else 1 if self.size else 10
 
     @classmethod
     def of(cls, status: os.stat_result) -> "_State":
-        return cls(status.st_mtime_ns, status.st_size, status.st_ino)
+        return cls(status.st_mtime_ns, status.st_size, status.st_ino, status.st_uid)
 
 
 class Inbox:
@@ -63,10 +70,11 @@ class Inbox:
         settled = [
             path
             for path, (state, since) in self._seen.items()
-            # An empty file is most often one whose writer has yet to come back to it.
-            if now - since >= self._settle_s * (1 if state.size else 10)
+            if now - since >= self._settle_s * state.patience
         ]
-        whole = sorted(set(settled) - being_written(settled), key=lambda path: (self._seen[path][0][0], path))
+        whole = sorted(
+            set(settled) - being_written(settled), key=lambda path: (self._seen[path][0].modified_ns, path)
+        )
         offered = {path: self._seen[path][0] for path in whole}
         self._offered = offered | {path: state for path, state in self._offered.items() if path in self._seen}
         return whole
@@ -110,7 +118,7 @@ class Inbox:
         except FileNotFoundError:
             return None
         folder.mkdir(mode=0o700, exist_ok=True)
-        return Path(shutil.move(path, _unused(folder, path.name)))
+        return Path(shutil.move(path, _unused(folder, _shortened(path.name))))
 
 
 def _files(folder: Path) -> Iterator[tuple[Path, _State]]:
@@ -131,16 +139,16 @@ def _is_final(name: str) -> bool:
 
 
 def _unused(folder: Path, name: str) -> Path:
-    stem, dot, suffixes = _shortened(name).partition(".")
-    candidates = (
-        folder / (f"{stem}-{n}{dot}{suffixes}" if n > 1 else stem + dot + suffixes) for n in count(1)
-    )
-    return next(path for path in candidates if not os.path.lexists(path))
+    # An export job may use one name every minute, so counting alone would take longer each time.
+    stem, dot, suffixes = name.partition(".")
+    stamp = time.strftime("%Y%m%dT%H%M%S")
+    names = chain([name], (f"{stem}-{stamp}-{n}{dot}{suffixes}" for n in count(1)))
+    return next(folder / one for one in names if not os.path.lexists(folder / one))
 
 
 def _shortened(name: str) -> str:
     """Leaves room, within a file system's 255 bytes, for what we add to a name."""
-    return os.fsdecode(os.fsencode(name)[-_LONGEST_NAME_BYTES:])
+    return os.fsencode(name)[-_LONGEST_NAME_BYTES:].decode(errors="ignore")
 
 
 def _line(refusal: Refusal) -> str:

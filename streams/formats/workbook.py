@@ -50,10 +50,9 @@ def _choose_sheet(path: Path, schema: Schema | None) -> tuple[CalamineSheet, int
     rival = None
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         for about in book.sheets_metadata:
-            if (
-                about.typ != SheetTypeEnum.WorkSheet
-                or not (sheet := book.get_sheet_by_name(about.name)).height
-            ):
+            if about.typ != SheetTypeEnum.WorkSheet:
+                continue
+            if not (sheet := book.get_sheet_by_name(about.name, load_merged_cells=False)).height:
                 continue
             likeness, place = find_header(islice(sheet.iter_rows(), HEADER_SEARCH_ROWS), schema)
             if best is None or likeness > best[1]:

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import gc
 import getpass
 import json
 import socket
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import aiomqtt
 import msgpack
+import psutil
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -20,13 +22,12 @@ from hypothesis import strategies as st
 
 from tests.conftest import program
 from tests.streams.visits import ROW, SCHEMA
+from wardmesh.streams import feed
 from wardmesh.streams.documents import validate
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.feed import FeedSettings, follow
 from wardmesh.streams.inbox import Inbox
 from wardmesh.streams.messages import MAX_MESSAGE_BYTES, check_messages
-
-TOPIC = "ed/triage"
 
 
 def record(stay):
@@ -64,10 +65,10 @@ class Broker:
             self.process.terminate()
             await self.process.wait()
 
-    async def publish(self, *payloads, qos=1, **options):
-        async with aiomqtt.Client("127.0.0.1", self.port, timeout=60, **options) as client:
+    async def publish(self, *payloads, qos=1, topic="ed/triage"):
+        async with aiomqtt.Client("127.0.0.1", self.port, timeout=60) as client:
             for payload in payloads:
-                await client.publish(TOPIC, payload, qos)
+                await client.publish(topic, payload, qos)
 
 
 @pytest.fixture
@@ -131,13 +132,13 @@ async def test_a_node_killed_before_it_has_stored_loses_nothing(broker):
         from tests.streams.visits import SCHEMA
         from wardmesh.streams.feed import FeedSettings, follow
         async def store(checked):
-            print("storing", flush=True)
+            print("storing")
             await asyncio.sleep(600)
         settings = FeedSettings(host="127.0.0.1", port={broker.port}, topic="ed/#")
-        asyncio.run(follow(settings, "node", SCHEMA, frozenset(), store, report=lambda t: print(t, flush=True)))"""
+        asyncio.run(follow(settings, "node", SCHEMA, frozenset(), store, report=print))"""
     root = Path(__file__).parents[2]
     node = await asyncio.create_subprocess_exec(
-        sys.executable, "-c", script, cwd=root, stdout=subprocess.PIPE
+        sys.executable, "-uc", script, cwd=root, stdout=subprocess.PIPE
     )
     try:
         assert await node.stdout.readline() == b"None\n"
@@ -171,6 +172,31 @@ async def test_it_outlasts_a_broker_that_starts_late_and_restarts(broker):
         await broker.start()
         await broker.publish(record(1))
         await until(lambda: follower.ids == [1])
+
+
+async def test_another_topic_does_not_inherit_the_old_subscription(broker):
+    await broker.start()
+    async with following(broker):
+        pass
+    async with following(broker, topic="ward/#") as follower:
+        await broker.publish(record(1))
+        await broker.publish(record(2), topic="ward/7")
+        await until(lambda: follower.ids)
+    assert follower.ids == [2]
+
+
+async def test_a_proxy_that_accepts_and_closes_costs_no_descriptors(broker, monkeypatch):
+    monkeypatch.setattr(feed, "_FIRST_RETRY_S", 0.001)
+    monkeypatch.setattr(feed, "_LONGEST_RETRY_S", 0.001)
+    server = await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", broker.port)
+    gc.disable()
+    try:
+        async with server, following(broker) as follower:
+            before = psutil.Process().num_fds()
+            await until(lambda: len(follower.reports) > 50)
+            assert psutil.Process().num_fds() < before + 25
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("qos", [0, 1])
