@@ -119,7 +119,9 @@ class Measurement:
 
     def __call__(self, cell: object, decimal: str | None = None, points_group: bool = False) -> float:
         """`points_group` says that 1.234 may be 1234 here. Otherwise only a comma raises a doubt."""
-        if isinstance(cell, int | float):
+        if isinstance(cell, str) and cell.isdecimal() and len(cell) <= _LONGEST_NUMBER:
+            cell = int(cell)
+        if isinstance(cell, (int, float)):
             if cell != cell or cell in self.blanks.numbers:
                 return math.nan
             return float(cell) if abs(cell) < LARGEST else LARGEST if cell > 0 else -LARGEST
@@ -154,6 +156,8 @@ def identifier(cell: object) -> str | None:
     Blank is the empty string. None means that the cell names nobody for certain, as when a spreadsheet has
     rounded a long number.
     """
+    if type(cell) is int:
+        return str(cell)
     if isinstance(cell, list | dict) or (isinstance(cell, float) and abs(cell) >= 2**53):
         return None
     text = spelling(cell)

@@ -14,6 +14,9 @@ NO_TIME = -(2**63)
 UNKNOWN_TIME = NO_TIME + 1
 AMBIGUOUS_TIME = NO_TIME + 2
 
+PLAIN_TIME = r"^[12]\d{3}-\d\d-\d\d([ T]([01]\d|2[0-3]):\d\d(:[0-5]\d(\.\d{1,6})?)?)?$"
+
+_is_plain = re.compile(PLAIN_TIME, re.IGNORECASE).match
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = 25_569
 _SPREADSHEET_DAYS = (10_000, 150_000)
@@ -51,6 +54,8 @@ def dates_shown(cell: object) -> str | None:
 
 
 def _parse(text: str, dates: str | None) -> int:
+    if _is_plain(text):
+        return _since_epoch(datetime.fromisoformat(text))
     if packed := _PACKED.fullmatch(text):
         return _since_epoch(datetime.fromisoformat(f"{packed[1]}T{packed[2] or '00'}{packed[3] or ''}"))
     if math.isfinite(number := parse_number(text, ".")):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import chain, cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -33,9 +34,9 @@ def run(bench: Bench, visits: int = 200_000, long_file_rows: int = 5_000_000) ->
             reference = _fastest(partial(theirs, path), bench.seeds)
             rows.append([name, ours, reference, ours / reference])
         long = Path(scratch, "long.csv")
+        header_line, *lines = Path(scratch, "visits.csv").read_bytes().splitlines(keepends=True)
         with long.open("wb") as out:
-            for start in range(0, long_file_rows, len(cohort)):
-                write_csv(cohort[: long_file_rows - start], out, header=not start)
+            out.writelines(chain([header_line], islice(cycle(lines), long_file_rows)))
         # A process of its own, so that nothing made above counts.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             seconds, peak = pool.submit(_read, long, schema).result()

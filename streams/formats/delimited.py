@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from wardmesh.streams.checked import Refusal
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.formats.text import Text
+from wardmesh.streams.formats.text import PIECE, Text
 from wardmesh.streams.schema import Schema
 from wardmesh.streams.tables import HEADER_SEARCH_ROWS, Block, Table, find_header, lacks_header
 
@@ -32,10 +32,12 @@ class _Layout:
 
 def delimited_table(text: Text, schema: Schema | None, keep_blank_lines: bool) -> Table:
     layout = _find_layout(text, schema)
+    # Each column of a piece has a fixed cost, so a wide file gets longer pieces.
+    size = min(max(PIECE, len(layout.names) << 15), 4 * PIECE)
 
     def blocks(places: Sequence[int]) -> Iterator[Block]:
         skip, row = layout.lines_above, layout.lines_above + 1
-        for piece, progress in text.pieces(quote='"'):
+        for piece, progress in text.pieces(size, quote='"'):
             body = piece.split("\n", skip)[skip:] if skip else [piece]
             skip = 0
             if body and body[0]:

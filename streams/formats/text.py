@@ -14,7 +14,7 @@ MAX_LINE = 1 << 20
 MAX_EXPANSION = 500
 """Tables shrink 5 to 50 times under gzip; a file made to fill memory or time shrinks 1,000 times."""
 _ANY_EXPANSION_BYTES = 256 << 20
-_PIECE = 4 << 20
+PIECE = 4 << 20
 _GZIP = b"\x1f\x8b"
 
 
@@ -40,7 +40,7 @@ class Text:
             raise UnicodeError("anything else is a guess")
         return cls(path, found)
 
-    def pieces(self, size: int = _PIECE, quote: str = "") -> Iterator[tuple[str, float]]:
+    def pieces(self, size: int = PIECE, quote: str = "") -> Iterator[tuple[str, float]]:
         """Each piece, with the share of the file read. None ends between a pair of `quote`s."""
         with _bytes(self.path) as (stream, raw), io.TextIOWrapper(stream, self.encoding) as text:
             while piece := text.read(size):
