@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 NodeDir = Annotated[Path, Argument(metavar="DIR", help="The node's folder.")]
+ModelNumber = Annotated[
+    int | None, Option(min=1, max=2**62, metavar="VERSION", help="A kept model.  [default: the one served]")
+]
 
 
 def log_to_stderr() -> None:
@@ -39,6 +43,10 @@ def share_progress(title: str) -> Iterator[Callable[[float], None]]:
                 advance()
 
         yield show
+
+
+def spell_time(at: float) -> str:
+    return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}"
 
 
 def ago(seconds: float | None) -> str:

@@ -1,19 +1,26 @@
 """`wardmesh predict`."""
 
+import shutil
 import sys
+import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from wardmesh.cli.arguments import NodeDir
+from wardmesh.cli.arguments import ModelNumber, NodeDir
 
 app = typer.Typer()
+
+_HELD_IN_MEMORY = 64 << 20
 
 
 @app.command()
 def predict(
-    folder: NodeDir, file: Annotated[Path, typer.Argument(help="Records, with or without labels.")]
+    folder: NodeDir,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Records, with or without labels.")],
+    model: ModelNumber = None,
 ) -> None:
     """Write each row's probabilities as CSV, from the mesh model and then alone. The daemon need not run."""
     import numpy as np
@@ -26,11 +33,19 @@ def predict(
 
     setup = Setup.load(folder)
     with setup.folder.open() as database:
-        version = versions.load(database)
-    schema, model = version.schema, version.model
+        version = versions.load(database, model)
+    schema, both = version.schema, (version.model.mesh, version.model.alone)
     names = [f"{prefix}p_{name}" for prefix in ("", "alone_") for name in schema.classes]
-    chunks = read_chunks(file, schema, absent=setup.config.intake.absent, purpose="predict")
-    for place, chunk in enumerate(chunks):
-        values = chunk.records.values
-        answers = np.hstack([model.mesh.predict(values), model.alone.predict(values)])
-        write_csv(pd.DataFrame(answers, columns=names), sys.stdout.buffer, header=not place)
+    doubtful: Counter[str] = Counter()
+    # A column in the wrong unit shows only at the end, and then no row's answer may have been given.
+    with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as held:
+        chunks = read_chunks(file, schema, absent=setup.config.intake.absent, purpose="predict")
+        for place, chunk in enumerate(chunks):
+            answers = np.hstack([classifier.predict(chunk.records.values) for classifier in both])
+            write_csv(pd.DataFrame(answers, columns=names), held, header=not place)
+            doubtful.update({name: each.out_of_range + each.unknown for name, each in chunk.quality.items()})
+        held.seek(0)
+        shutil.copyfileobj(held, sys.stdout.buffer)
+    if counts := [f"{count:,} in {name!r}" for name, count in doubtful.most_common() if count]:
+        listed = ", ".join(counts[:10]) + f" and {len(counts) - 10} more columns" * (len(counts) > 10)
+        print(f'Out of range or unknown, so taken as missing or "other": {listed}', file=sys.stderr)

@@ -2,14 +2,13 @@
 
 import getpass
 import json
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from wardmesh.cli.arguments import NodeDir, print_columns
+from wardmesh.cli.arguments import NodeDir, print_columns, spell_time
 
 if TYPE_CHECKING:
     from wardmesh.node.approval import Decision
@@ -35,7 +34,7 @@ def list_releases(
         rows = [
             (
                 each.entry,
-                f"{datetime.fromtimestamp(each.at):%Y-%m-%d %H:%M:%S}",
+                spell_time(each.at),
                 each.kind,
                 f"{each.size:,}",
                 each.sha256[:16],

@@ -71,6 +71,11 @@ def _summary(found: "Status") -> Iterator[tuple[str, str]]:
         "privacy",
         "nothing has left yet" if found.epsilon == 0 else str(Guarantee(found.epsilon, found.delta)),
     )
+    if found.model:
+        yield "model", f"{found.model}" + f", but {found.pinned} is pinned and served" * bool(found.pinned)
+        yield "mesh against alone", str(found.mesh_against_alone)
+    if found.address:
+        yield "dashboard", f"{found.address} (`wardmesh dashboard` gives the link with its token)"
     if found.dropped:
         yield "messages dropped", ", ".join(f"{count:,} {reason}" for reason, count in found.dropped.items())
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from wardmesh.models.privacy import ledger
 from wardmesh.models.registry import DEFAULT_STRATEGY
+from wardmesh.node.web.access import Http
 from wardmesh.protocol.roster import Card
 from wardmesh.streams.documents import Document, Duration
 from wardmesh.streams.feed import FeedSettings
@@ -52,6 +53,11 @@ class Intake(Document):
     """Files in done/ may be someone's only copy, so they are kept for ever unless this is set."""
 
 
+class Monitoring(Document):
+    groups: tuple[str, ...] | None = None
+    """The columns by which results are also shown apart. By default, those named like age and sex."""
+
+
 class ReplayFile(Document):
     file: str
     pace: Duration = 0.0
@@ -67,6 +73,8 @@ class NodeConfig(Document):
     privacy: Privacy = Privacy()
     windows: Windows = Windows()
     intake: Intake = Intake()
+    http: Http = Http()
+    monitor: Monitoring = Monitoring()
     feed: FeedSettings | None = None
     replay: ReplayFile | None = None
 

@@ -21,6 +21,7 @@ from wardmesh.node.live import Watch
 from wardmesh.node.outbox import Departure
 from wardmesh.node.receiving import Receiving
 from wardmesh.node.status import read_status
+from wardmesh.node.web.listener import Listener, Node
 from wardmesh.node.worker import Worker
 from wardmesh.protocol.errors import SetupError
 from wardmesh.protocol.mesh import Mesh, MeshSettings, Received
@@ -72,6 +73,9 @@ class Daemon:
         )
         self._training = ThreadPoolExecutor(1, "training")
         self._mail: dict[object, Received] = {}
+        self._http = Listener(
+            Node(lambda: self.setup, self.watch.live, self.receiving, self.worker, self._training)
+        )
 
     async def run(self, until_stdin_closes: bool) -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -89,6 +93,7 @@ class Daemon:
                         self._follow_peers,
                         self._follow_files,
                         self._raise_alarms,
+                        self._http.serve,
                     )
                     intake = (self.receiving.watch_inbox, self.receiving.keep_house)
                     tasks = [self._tasks.create_task(job()) for job in (*jobs, *intake)]

@@ -104,6 +104,13 @@ class Database:
             self.connection.execute("BEGIN IMMEDIATE")
             yield
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Read as of one instant, without holding up a writer."""
+        with self.connection:
+            self.execute("BEGIN")
+            yield
+
     def scrub(self) -> None:
         """Empty the write-ahead log, which still holds the pages of deleted records."""
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)")

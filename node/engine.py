@@ -14,6 +14,7 @@ from wardmesh.node.backlog import Backlog
 from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup, require_reviewed
 from wardmesh.node.memory import Memory, require_same_schema
+from wardmesh.node.monitor import Monitor
 from wardmesh.node.outbox import Outbox
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.protocol.errors import Malformed
@@ -36,6 +37,7 @@ class Engine:
         journal.reconcile(database, setup.folder)
         self.outbox = Outbox(database, setup, self.terms, self.budget)
         self._backlog = Backlog(database, setup.schema)
+        self._monitor = Monitor(database, setup)
         self._schema_id = database.schema_id(setup.schema)
         self.version = versions.load(database) if versions.latest(database) else None
         """The latest model, whether or not an older one is pinned."""
@@ -52,6 +54,7 @@ class Engine:
         if batch is None:
             return 0
         with self._commit(self.strategy.learn(batch.records), now):
+            self._monitor.observe(batch.records, self.version, now)
             self._unscrubbed |= self._backlog.mark_learned(batch) > 0
         return len(batch.records)
 

@@ -14,6 +14,7 @@ from wardmesh.node.config import Consortium, NodeConfig
 from wardmesh.node.database import create
 from wardmesh.node.folder import Folder
 from wardmesh.node.membership import save_consortium
+from wardmesh.node.web.access import token
 from wardmesh.protocol.identity import Identity, write_private
 from wardmesh.protocol.roster import Card
 from wardmesh.streams.documents import spell_duration
@@ -29,6 +30,7 @@ _NOTES = {
     "approve_releases": "true holds each release for `wardmesh releases approve`",
     "accept_without_guarantee": "strategies that may share with no privacy guarantee",
     "longest": "a window with too few records to outweigh its noise may stretch to this",
+    "listen": "predictions and the dashboard; beyond loopback it needs `certificate` and `key`",
     "absent": "columns that this hospital does not record",
     "wait_for_label": "after the schema's label_delay; then a record expires",
 }
@@ -55,6 +57,9 @@ def found(
         folder = Folder(path)
         shutil.copy(Folder(scratch).key, folder.key)
     write_private(folder.hash_key, secrets.token_hex(32))
+    token(folder)
+    if not config.replay:
+        config = config.model_copy(update={"http": config.http.with_stable_port()})
     folder.card.write_text(card.to_toml())
     folder.schema.write_text(schema.to_toml(), encoding="utf-8")
     save_consortium(folder, consortium)
@@ -71,7 +76,8 @@ def _annotated(settings: dict[str, Any]) -> tomlkit.items.Table:
     table = tomlkit.table()
     for key, value in sorted(settings.items(), key=lambda pair: isinstance(pair[1], dict)):
         if isinstance(value, dict):
-            table[key] = _annotated(value)
+            if value:
+                table[key] = _annotated(value)
             continue
         table[key] = item = tomlkit.item(spell_duration(value) if key in _DURATIONS else value)
         if key in _NOTES:

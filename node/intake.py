@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
 from wardmesh.node.pseudonyms import Pseudonyms
+from wardmesh.node.quality import add_quality
 from wardmesh.streams.files import read_chunks
 from wardmesh.streams.inbox import Inbox
 from wardmesh.streams.records import Records
@@ -86,6 +87,7 @@ class Intake:
                 if chunk.refused:
                     self.inbox.quarantine_rows(name, chunk.refused)
                     refused += len(chunk.refused)
+                add_quality(self._database, chunk.quality)
                 yield Arrival(chunk.records, chunk.late_labels, self._due(chunk.records, now, history))
 
         with self._database.transaction():

@@ -70,8 +70,10 @@ class Live(BaseModel):
     reading: tuple[str, float] | None = None
     """The file being stored, and how much of it is done."""
     setup_problem: str | None = None
+    feed_problem: str | None = None
     address: str | None = None
     """Of the dashboard."""
+    http_problem: str | None = None
 
     def write(self, folder: Folder) -> None:
         draft = folder.live.with_name(".live.json")

@@ -7,13 +7,15 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from wardmesh.models.strategy import RELEASE
-from wardmesh.node import versions
+from wardmesh.node import periods, versions
 from wardmesh.node.config import DAY
 from wardmesh.node.database import Database
+from wardmesh.node.drift import Profile
 from wardmesh.node.folder import Setup
 from wardmesh.node.guarantee import guarantee
 from wardmesh.node.journal import current_epoch
 from wardmesh.node.live import Link, Live
+from wardmesh.node.performance import Scored, shows_harm
 
 EXPIRY_WARNING_DAYS = 30
 STARTING_S = 10.0
@@ -56,6 +58,7 @@ class Status(BaseModel):
     delta: float | None
     model: int | None
     pinned: int | None
+    mesh_against_alone: Scored
     peers: list[Peer]
     dropped: dict[str, int]
     alarms: list[Alarm] = []
@@ -87,6 +90,7 @@ def read_status(setup: Setup, database: Database, live: Live | None) -> Status:
         delta=spent.delta,
         model=versions.latest(database),
         pinned=database.fact("pinned"),
+        mesh_against_alone=Scored.of(periods.latest_tally(database)),
         peers=_peers(setup, database, live, now),
         dropped=live.dropped if live else {},
     )
@@ -120,6 +124,14 @@ def _alarms(status: Status, setup: Setup, database: Database, live: Live | None)
         yield "approval", "a release awaits approval; see `wardmesh releases list`"
     if live and live.setup_problem:
         yield "setup", f"a change was not taken up: {live.setup_problem}"
+    if live and live.feed_problem:
+        yield "feed", live.feed_problem
+    if live and live.http_problem:
+        yield (
+            "http",
+            f"no predictions or dashboard: {live.http_problem}; see `listen` under [http] in node.toml",
+        )
+    yield from _model_alarms(status, database)
     for card in setup.roster:
         if (days := (card.expires - datetime.now(UTC)).days) < EXPIRY_WARNING_DAYS:
             state = "has expired" if days < 0 else f"expires on {card.expires:%Y-%m-%d}"
@@ -130,6 +142,18 @@ def _alarms(status: Status, setup: Setup, database: Database, live: Live | None)
         yield "no_new_data", "no record has come for longer than a window; check the inbox or the feed"
     if held := sum(1 for _ in (setup.folder.path / "quarantine").glob("*")):
         yield "quarantine", f"{held} files in {setup.folder.path / 'quarantine'} await the operator"
+
+
+def _model_alarms(status: Status, database: Database) -> Iterator[tuple[str, str]]:
+    if shows_harm(database, status.mesh_against_alone):
+        remedy = "look at the peers, or pin an earlier model with `wardmesh models pin`"
+        yield "mesh_worse", f"the mesh model predicts worse than this hospital's alone; {remedy}"
+    if (profile := Profile.load(database)) and (drifted := profile.drifted()):
+        named = ", ".join(map(repr, drifted[:5])) + " and more" * (len(drifted) > 5)
+        yield (
+            "drift",
+            f"the latest records differ from earlier ones in {named}; check the export and its units",
+        )
 
 
 def _mesh_alarms(peers: list[Peer]) -> Iterator[tuple[str, str]]:

@@ -102,5 +102,21 @@ CREATE TABLE confirmed (       -- which peer was seen to hold which of our messa
     PRIMARY KEY (entry, member)
 ) WITHOUT ROWID;
 
+CREATE TABLE periods (         -- counts of how mesh and alone scored records before learning them
+    number INTEGER PRIMARY KEY,
+    first_at REAL NOT NULL,
+    last_at REAL NOT NULL,
+    records INTEGER NOT NULL,
+    tally BLOB NOT NULL,
+    groups BLOB NOT NULL
+);
+CREATE TABLE summaries (name TEXT PRIMARY KEY, content BLOB NOT NULL);  -- the monitor's other counts
+CREATE TABLE quality (         -- each column's values that did not fit the schema
+    name TEXT PRIMARY KEY,
+    records INTEGER NOT NULL,
+    out_of_range INTEGER NOT NULL,
+    unknown INTEGER NOT NULL
+) WITHOUT ROWID;
+
 CREATE TABLE audit (seq INTEGER PRIMARY KEY, content TEXT NOT NULL, hash TEXT NOT NULL);
 """

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from wardmesh.models.classifier import Model
+from wardmesh.node import audit
 from wardmesh.node.database import Database
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.streams.errors import InputError
@@ -22,6 +23,15 @@ class Version:
     model: Model
 
 
+@dataclass(frozen=True)
+class Kept:
+    number: int
+    at: float
+    records: int
+    served: bool
+    pinned: bool
+
+
 def save(database: Database, model: Model, schema_id: int, now: float) -> Version:
     """Keep the latest few, the last of each recent day, the pinned one, and those that a replay marked."""
     records = database.counts().get("learned", 0)
@@ -29,14 +39,14 @@ def save(database: Database, model: Model, schema_id: int, now: float) -> Versio
         "INSERT INTO models VALUES (NULL, ?, ?, ?, ?) RETURNING version",
         (now, records, schema_id, pack(model.state())),
     )
-    kept = {database.fact("pinned"), *database.fact("replayed", ())}
+    marked = {database.fact("pinned"), *database.fact("replayed", ())}
     older = database.rows(
         "SELECT version FROM models WHERE version <= ? AND version NOT IN"
         " (SELECT max(version) FROM models GROUP BY CAST(at / 86400 AS INTEGER) ORDER BY 1 DESC LIMIT ?)",
         (number - KEPT_LATEST, KEPT_DAYS),
     )
     for (version,) in older:
-        if version not in kept:
+        if version not in marked:
             database.execute("DELETE FROM models WHERE version = ?", (version,))
     return Version(number, now, records, database.schema(schema_id), model)
 
@@ -63,3 +73,40 @@ def load(database: Database, number: int | None = None) -> Version:
     number, at, records, schema_id, content = found[0]
     schema = database.schema(schema_id)
     return Version(number, at, records, schema, Model.from_state(schema, unpack(content, trusted=True)))
+
+
+def kept(database: Database) -> list[Kept]:
+    """Oldest first."""
+    rows, pinned = (
+        database.rows("SELECT version, at, records FROM models ORDER BY 1"),
+        database.fact("pinned"),
+    )
+    return [Kept(n, at, records, n == (pinned or rows[-1][0]), n == pinned) for n, at, records in rows]
+
+
+def pin(database: Database, number: int | None, by: str) -> int:
+    """Serve that version, by default the one being served, whatever is learned later."""
+    with database.transaction():
+        number = load(database, number).number
+        database.note(pinned=number)
+        audit.record(database, "model pinned", version=number, by=by)
+    return number
+
+
+def roll_back(database: Database, by: str) -> int:
+    """Pin the kept version before the one being served. The ledger and what was learned stay as they are."""
+    with database.transaction():
+        served = load(database).number
+        earlier: int | None = database.value("SELECT max(version) FROM models WHERE version < ?", (served,))
+        if earlier is None:
+            raise InputError(f"{database.path.parent}: model {served} is the oldest that is kept")
+        database.note(pinned=earlier)
+        audit.record(database, "model rolled back", served=served, version=earlier, by=by)
+    return earlier
+
+
+def unpin(database: Database, by: str) -> None:
+    with database.transaction():
+        if (number := database.fact("pinned")) is not None:
+            database.note(pinned=None)
+            audit.record(database, "model unpinned", version=number, by=by)

@@ -1,0 +1,79 @@
+"""`wardmesh forget`."""
+
+import getpass
+import sys
+from collections.abc import Iterator
+from textwrap import fill
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument
+
+from wardmesh.cli.arguments import NodeDir
+
+if TYPE_CHECKING:
+    from wardmesh.node.folder import Setup
+    from wardmesh.node.forgetting import Forgotten
+
+app = typer.Typer()
+
+
+@app.command()
+def forget(
+    folder: NodeDir,
+    patient: Annotated[
+        str,
+        Argument(
+            metavar="PATIENT",
+            help="As in the schema's `patient` column; - reads standard input, which no history keeps.",
+        ),
+    ],
+) -> None:
+    """Erase a patient's waiting records and keep later ones out. Says what cannot be taken back."""
+    from wardmesh.node import forgetting
+    from wardmesh.node.folder import Setup
+    from wardmesh.node.guarantee import guarantee
+
+    setup = Setup.load(folder)
+    name = sys.stdin.readline() if patient == "-" else patient
+    with setup.folder.open() as database:
+        done = forgetting.forget(setup, database, name, getpass.getuser())
+        unprotected = guarantee(database).epsilon is None
+    print(f"Erased {done.erased:,} waiting records. Later records of this patient are kept out.")
+    if done.before:
+        print("This patient had been forgotten before.")
+    elif not (done.erased or done.releases):
+        print("The node found no trace of this patient. If you expected one, check the spelling.")
+    print("\nWhat remains:")
+    for line in _remains(setup, done, unprotected):
+        print(fill(line, 100, initial_indent="- ", subsequent_indent="  ", break_long_words=False))
+
+
+def _remains(setup: "Setup", done: "Forgotten", unprotected: bool) -> Iterator[str]:
+    from wardmesh.models.registry import strategy_named
+    from wardmesh.node.report import count_files
+
+    yield (
+        f"This hospital's models had learned {done.learned:,} of the erased records, and any earlier ones of "
+        "this patient, which the node no longer holds and cannot count. What they learned stays in them."
+    )
+    yield f"Strategy {setup.consortium.strategy!r}: {strategy_named(setup.consortium.strategy).keeps}"
+    if done.releases:
+        yield (
+            f"A record took part in release {', '.join(map(str, done.releases))}, under the guarantee. "
+            "Releases cannot be recalled, and a keyed hash keeps the patient's budget spent."
+        )
+    if unprotected:
+        yield "What this node shared without the guarantee may include this patient, and cannot be recalled."
+    elif not done.releases:
+        yield "No record of this patient has taken part in a release."
+    if setup.folder.running():
+        yield "The node is running: a batch or release that was being made just now may include the records."
+    held = {name: count_files(setup.folder.path / name) for name in ("inbox", "done", "quarantine")}
+    places = [f"{count:,} in {setup.folder.path / name}" for name, count in held.items() if count]
+    if setup.config.replay:
+        places.append(str(setup.folder.path / setup.config.replay.file))
+    yield (
+        f"Files are not edited, and may hold this patient's rows: {', '.join([*places, 'any backup'])}. "
+        "Remove the rows there yourself."
+    )

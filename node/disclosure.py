@@ -1,0 +1,61 @@
+"""What has left this hospital, and what that can tell of a patient, in plain words."""
+
+import math
+
+from pydantic import BaseModel
+
+from wardmesh.models.strategy import Strategy
+from wardmesh.node.approval import Entry, entries
+from wardmesh.node.database import Database
+from wardmesh.node.guarantee import Guarantee, guarantee
+
+
+class Disclosure(BaseModel):
+    messages: int
+    size: int
+    """In bytes. Neither counts what awaits approval or was refused."""
+    epsilon: float | None
+    delta: float | None
+    guarantee: str
+    discloses: str
+    keeps: str
+    entries: list[Entry]
+    """Newest first."""
+
+
+def read_disclosure(database: Database, strategy: type[Strategy], newest: int = -1) -> Disclosure:
+    spent = guarantee(database)
+    [(messages, size)] = database.rows(
+        "SELECT count(*), total(size) FROM ledger"
+        " WHERE entry NOT IN (SELECT entry FROM outbox WHERE leaves IS NULL)"
+        " AND entry NOT IN (SELECT value FROM json_each((SELECT value FROM facts WHERE name = 'refused')))"
+    )
+    unnoised = strategy.private and spent.epsilon is None
+    return Disclosure(
+        messages=messages,
+        size=int(size),
+        epsilon=spent.epsilon,
+        delta=spent.delta,
+        guarantee=in_plain_words(spent),
+        discloses=strategy.discloses + " However, this node has also shared without noise." * unnoised,
+        keeps=strategy.keeps,
+        entries=entries(database, newest)[::-1],
+    )
+
+
+def in_plain_words(spent: Guarantee) -> str:
+    if spent.epsilon is None or spent.delta is None:
+        return (
+            "There is no privacy guarantee. This node has shared what it learned without one, so a member "
+            "may be able to tell whether a patient was here, or to work out parts of a record."
+        )
+    if spent.epsilon == 0:
+        return "Nothing drawn from patients has left this hospital yet."
+    factor = (
+        f"{math.exp(spent.epsilon):,.1f}" if spent.epsilon < 12 else f"e to the power of {spent.epsilon:g}"
+    )
+    return (
+        "Take any one patient, with all their records here. Whatever the other members conclude from "
+        f"everything that this node has ever sent, even working together, is at most {factor} times as "
+        f"likely as if that patient had never come, plus a chance of 1 in {1 / spent.delta:,.0f}."
+    )

@@ -1,0 +1,101 @@
+"""How each column's values are spread lately and how they were before, as counts over the schema's cells."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.models.encoding import Encoding, Floats, Indices, carry, places
+from wardmesh.node.database import Database
+from wardmesh.protocol.codec import pack, unpack
+from wardmesh.streams.schema import Schema
+
+BLOCK = 500
+""""Lately" is the last full block of records and the one being filled."""
+MEMORY = 10_000
+"""Older records fade, so that a lasting change becomes the new normal."""
+DRIFTED = 0.25
+"""The population stability index that is by custom called a large shift."""
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    schema: Schema
+    starts: Indices
+    """Each column's first cell."""
+    before: Floats
+    previous: Floats
+    current: Floats
+
+    @classmethod
+    def empty(cls, encoding: Encoding) -> Self:
+        nothing = np.zeros(len(encoding.cell_keys), np.float32)
+        return cls(encoding.schema, encoding.starts, nothing, nothing, nothing)
+
+    @classmethod
+    def load(cls, database: Database) -> Self | None:
+        content = database.value("SELECT content FROM summaries WHERE name = 'profile'")
+        if content is None:
+            return None
+        schema_id, *arrays = unpack(content, trusted=True)
+        return cls(database.schema(schema_id), *arrays)
+
+    @classmethod
+    def under(cls, database: Database, encoding: Encoding) -> Self:
+        """The stored one, in the cells of `encoding`. A new column or category starts with no counts."""
+        stored = cls.load(database)
+        if stored is None:
+            return cls.empty(encoding)
+        if list(stored.schema.columns.items()) == list(encoding.schema.columns.items()):
+            return stored
+        sources = places(encoding.cell_keys, Encoding(stored.schema).cell_keys)
+        counts = (carry(each, sources) for each in (stored.before, stored.previous, stored.current))
+        return cls(encoding.schema, encoding.starts, *counts)
+
+    def save(self, database: Database, schema_id: int) -> None:
+        content = pack([schema_id, self.starts, self.before, self.previous, self.current])
+        database.execute("INSERT OR REPLACE INTO summaries VALUES ('profile', ?)", (content,))
+
+    def plus(self, cells: Indices) -> Self:
+        current = self.current + np.bincount(cells.ravel(), minlength=len(self.current)).astype(np.float32)
+        if self.records(current) < BLOCK:
+            return replace(self, current=current)
+        before = self.before + self.previous
+        before *= MEMORY / max(MEMORY, self.records(before))
+        return replace(self, before=before, previous=current, current=np.zeros_like(current))
+
+    @property
+    def lately(self) -> Floats:
+        return self.previous + self.current
+
+    @property
+    def overall(self) -> Floats:
+        return self.before + self.lately
+
+    def records(self, counts: Floats) -> int:
+        return round(float(np.add.reduceat(counts, self.starts).max()))
+
+    def by_column(self, counts: Floats) -> dict[str, Floats]:
+        return dict(zip(self.schema.columns, np.split(counts, self.starts[1:]), strict=True))
+
+    def shifts(self) -> dict[str, float | None]:
+        """Each column's population stability index, or None until there are enough records on both sides."""
+        before, lately = self.by_column(self.before), self.by_column(self.lately)
+        return {name: _stability(before[name], lately[name]) for name in before}
+
+    def drifted(self) -> list[str]:
+        return [name for name, shift in self.shifts().items() if shift and shift >= DRIFTED]
+
+
+def _stability(before: Floats, lately: Floats) -> float | None:
+    counts: NDArray[np.float64] = np.array([before, lately], np.float64)
+    totals = counts.sum(axis=1)
+    if totals.min() < BLOCK / 2:
+        return None
+    # Rare cells are pooled, and what chance alone would give is taken off: else many categories always drift.
+    rare = counts.sum(axis=0) * totals.min() / totals.sum() < 5
+    counts = np.column_stack([counts[:, ~rare], counts[:, rare].sum(axis=1)])
+    shares = (counts + 0.5 * totals[:, None] / totals.min()) / totals[:, None]
+    index = (shares[0] - shares[1]) @ np.log(shares[0] / shares[1])
+    return max(0.0, float(index - (counts.shape[1] - 1) * (1 / totals).sum()))

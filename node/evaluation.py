@@ -1,0 +1,207 @@
+"""Alone, mesh and a score that the hospital already uses, compared on the labelled rows of one file."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from wardmesh.models import metrics
+from wardmesh.models.classifier import Probabilities
+from wardmesh.models.metrics import Ranking, Risks, Truth
+from wardmesh.node.database import Database
+from wardmesh.node.folder import Setup
+from wardmesh.node.paired import FEWEST, Comparison, Pairs, compare, judged_classes
+from wardmesh.node.performance import Band, calibration_bands
+from wardmesh.node.pseudonyms import Pseudonyms
+from wardmesh.node.serving import Served
+from wardmesh.node.usefulness import Cutoff, NetBenefit, Operating, cutoffs, net_benefits
+from wardmesh.streams.cells import Blanks, parse_number, spelling
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.files import read_chunks
+from wardmesh.streams.records import Records
+
+
+class Measures(BaseModel):
+    auprc: float | None
+    calibration_error: float | None
+    predicted_share: float | None = None
+    """The mean risk, to set beside the share that had the outcome. This and the rest need two classes."""
+    calibration: list[Band] = []
+    at_threshold: Operating | None = None
+
+
+class Incumbent(BaseModel):
+    """The hospital's own score against the models, on the rows that have it."""
+
+    column: str
+    records: int
+    lower_is_riskier: bool
+    """Whichever direction favours the score."""
+    auprc: float | None
+    against: dict[str, Comparison]
+    cutoffs: list[Cutoff]
+
+
+class Evaluation(BaseModel):
+    model_version: int
+    synthetic: bool
+    records: int
+    unlabelled: int
+    already_seen: int
+    """Rows that the node had stored, which would flatter its models."""
+    includes_seen: bool
+    outcomes: int | None
+    threshold: float | None
+    mesh_against_alone: Comparison
+    models: dict[str, Measures]
+    score: Incumbent | None
+    net_benefit: list[NetBenefit]
+    """With a score, on the rows that have it."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    labels: NDArray[np.int64]
+    seen: Truth
+    scores: NDArray[np.float64]
+    mesh: Probabilities
+    alone: Probabilities
+
+    def __getitem__(self, rows: Truth) -> "_Rows":
+        return _Rows(*(part[rows] for part in vars(self).values()))
+
+    @property
+    def models(self) -> dict[str, Probabilities]:
+        return {"mesh": self.mesh, "alone": self.alone}
+
+    @property
+    def risks(self) -> dict[str, Risks]:
+        return {name: probabilities[:, 1] for name, probabilities in self.models.items()}
+
+
+def evaluate(
+    setup: Setup,
+    database: Database,
+    path: Path,
+    *,
+    score: str | None = None,
+    version: int | None = None,
+    include_seen: bool = False,
+) -> Evaluation:
+    served = Served.load(database, setup.config.intake.absent, version)
+    schema, two = served.version.schema, served.threshold is not None
+    if score and not two:
+        raise InputError(
+            f"{setup.folder.schema}: one score cannot rank more than two classes; leave --score out"
+        )
+    everything = _read(setup, database, served, path, score)
+    labelled = everything[everything.labels >= 0]
+    rows = labelled if include_seen else labelled[~labelled.seen]
+    classes = judged_classes(len(schema.classes))
+    compared = compare(
+        [Pairs.of_scores(rows.labels == n, rows.mesh[:, n], rows.alone[:, n]) for n in classes]
+    )
+    if compared is None:
+        raise InputError(f"{path}: {_why_too_few(labelled, rows, schema.label)}")
+    scored = rows[np.isfinite(rows.scores)] if score else rows
+    incumbent = _incumbent(scored, score, path) if score else None
+    ranks = scored.scores * (-1 if incumbent.lower_is_riskier else 1) if incumbent else None
+    return Evaluation(
+        model_version=served.version.number,
+        synthetic=schema.synthetic,
+        records=len(rows.labels),
+        unlabelled=len(everything.labels) - len(labelled.labels),
+        already_seen=int(labelled.seen.sum()),
+        includes_seen=include_seen,
+        outcomes=int(rows.labels.sum()) if two else None,
+        threshold=served.threshold,
+        mesh_against_alone=compared,
+        models={name: _measures(rows.labels, each, served) for name, each in rows.models.items()},
+        score=incumbent,
+        net_benefit=net_benefits(scored.labels == 1, scored.risks, ranks) if two else [],
+    )
+
+
+def _read(setup: Setup, database: Database, served: Served, path: Path, score: str | None) -> _Rows:
+    schema, model = served.version.schema, served.version.model
+    pseudonyms, blanks, parts, start = Pseudonyms(setup.folder.secret()), Blanks(schema.missing), [], 0
+    with path.open("rb") as stream:
+        source = hashlib.file_digest(stream, "sha256").digest()
+    for chunk in read_chunks(
+        path, schema, absent=served.absent, purpose="predict", extra=[score] if score else []
+    ):
+        records, count = chunk.records, len(chunk.records)
+        texts = chunk.extra[score].tolist() if score else [""] * count
+        numbers = {text: _number(spelling(text), blanks, schema.decimal) for text in set(texts)}
+        seen = _stored(database, _keys(pseudonyms, records, source, start))
+        scores = np.array([numbers[text] for text in texts], np.float64)
+        answers = (classifier.predict(records.values) for classifier in (model.mesh, model.alone))
+        parts.append((records.labels, seen, scores, *answers))
+        start += count
+    return _Rows(*(np.concatenate(same) for same in zip(*parts, strict=True)))
+
+
+def _number(text: str, blanks: Blanks, decimal: str | None) -> float:
+    return math.nan if text in blanks else parse_number(text, decimal or ("," if "," in text else "."))
+
+
+def _keys(pseudonyms: Pseudonyms, records: Records, source: bytes, start: int) -> list[int]:
+    """As the intake would have made them: without ids, only the very same file can be recognised."""
+    if records.ids is None:
+        return pseudonyms.of_rows(source, start, len(records))
+    return pseudonyms.of("id", records.ids)
+
+
+def _stored(database: Database, keys: list[int]) -> Truth:
+    found = database.rows("SELECT key FROM seen WHERE key IN (SELECT value FROM json_each(?))", (str(keys),))
+    return np.isin(keys, np.array(found, np.int64))
+
+
+def _why_too_few(labelled: _Rows, rows: _Rows, label: str) -> str:
+    if not len(labelled.labels):
+        return f"no row has one of the schema's classes in a column {label!r}; give a file with outcomes"
+    need = f"it takes at least {FEWEST} rows with the outcome and {FEWEST} without"
+    if seen := len(labelled.labels) - len(rows.labels):
+        return (
+            f"this node has already stored {seen:,} of its {len(labelled.labels):,} labelled rows, and "
+            f"{need} that are new to it; give later records, or keep those rows with --include-seen"
+        )
+    return f"{need}; give more records"
+
+
+def _measures(labels: NDArray[np.int64], probabilities: Probabilities, served: Served) -> Measures:
+    scores = metrics.score(labels, probabilities)
+    if served.threshold is None:
+        return Measures(auprc=scores.auprc, calibration_error=scores.calibration_error)
+    truth, risks = labels == 1, probabilities[:, 1]
+    return Measures(
+        auprc=scores.auprc,
+        calibration_error=scores.calibration_error,
+        predicted_share=float(risks.mean()),
+        calibration=calibration_bands(truth, risks, np.ones(len(truth), np.int64)),
+        at_threshold=Operating.of(truth, served.decide(probabilities) == 1),
+    )
+
+
+def _incumbent(rows: _Rows, column: str, path: Path) -> Incumbent:
+    truth = rows.labels == 1
+    lower = (metrics.auroc(truth, rows.scores) or 0) < 0.5
+    ranks = -rows.scores if lower else rows.scores
+    against = {name: compare([Pairs.of_scores(truth, risks, ranks)]) for name, risks in rows.risks.items()}
+    if not all(against.values()):
+        raise InputError(
+            f"{path}: column {column!r} is a number in {len(truth):,} labelled rows, {truth.sum():,} with "
+            f"the outcome; a score needs at least {FEWEST} rows with it and {FEWEST} without"
+        )
+    return Incumbent(
+        column=column,
+        records=len(truth),
+        lower_is_riskier=lower,
+        auprc=Ranking.of(truth, ranks).auprc(),
+        against={name: each for name, each in against.items() if each},
+        cutoffs=cutoffs(truth, rows.risks, ranks, -1 if lower else 1),
+    )

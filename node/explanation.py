@@ -1,0 +1,79 @@
+"""Which of a record's values most raised or lowered its risk, for any classifier.
+
+Each value in turn gives way to the one that is typical at this hospital; the change in risk is its effect.
+Effects describe the model, not causes, and need not add up where columns interact.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.models.classifier import Classifier, Probabilities
+from wardmesh.models.encoding import Encoding, Floats
+from wardmesh.node.drift import Profile
+from wardmesh.streams.records import OTHER, Values
+from wardmesh.streams.schema import Category, Column, Flag, Number
+
+_CELLS_AT_ONCE = 1 << 20
+
+
+def typical_record(profile: Profile, encoding: Encoding) -> Values:
+    """The middle of a number's median bin, or the commonest value; missing where most records lack it."""
+    columns, counts = encoding.schema.columns, profile.by_column(profile.overall)
+    cells = encoding.starts + [_typical_cell(column, counts[name]) for name, column in columns.items()]
+    drawn = encoding.values(np.tile(cells, (201, 1)), np.random.default_rng(0))
+    middles = np.sort(drawn, axis=0)[len(drawn) // 2]
+    # Rounded, so that it can be shown as it is used. A category's code is no quantity.
+    kept = zip(columns.values(), middles.tolist(), strict=True)
+    return np.array([float(f"{each:.3g}") if isinstance(c, Number) else each for c, each in kept], np.float32)
+
+
+def _typical_cell(column: Column, counts: Floats) -> int:
+    given, missing = counts[:-1], len(counts) - 1
+    if not counts.any():  # a node that has only heard from peers
+        return missing // 2 if isinstance(column, Number) else 0 if isinstance(column, Flag) else missing
+    if counts[missing] > given.sum():
+        return missing
+    if isinstance(column, Number):
+        return int(np.searchsorted(np.cumsum(given), given.sum() / 2))
+    return int(given.argmax())
+
+
+def explain(
+    classifier: Classifier, values: Values, typical: Values
+) -> tuple[Probabilities, NDArray[np.intp], Floats]:
+    """The probabilities, each record's explained class, and each value's effect on that class.
+
+    The class is the last of two, else the likeliest.
+    """
+    parts = list(_in_parts(classifier, values, typical))
+    probabilities, classes, effects = (np.concatenate(same) for same in zip(*parts, strict=True))
+    return probabilities, classes, effects
+
+
+def _in_parts(
+    classifier: Classifier, values: Values, typical: Values
+) -> Iterator[tuple[Probabilities, NDArray[np.intp], Floats]]:
+    step = max(1, _CELLS_AT_ONCE // values.shape[1] ** 2)
+    for start in range(0, len(values), step):
+        part = values[start : start + step]
+        # Most values are the typical one, as flags are, and those have no effect to work out.
+        rows, columns = np.nonzero((part != typical) & ~(np.isnan(part) & np.isnan(typical)))
+        altered = part[rows]
+        altered[np.arange(len(rows)), columns] = typical[columns]
+        answers = classifier.predict(np.concatenate([part, altered]))
+        own, without = answers[: len(part)], answers[len(part) :]
+        classes = own.argmax(axis=1) if own.shape[1] > 2 else np.ones(len(part), np.intp)
+        effects = np.zeros_like(part)
+        effects[rows, columns] = own[rows, classes[rows]] - without[np.arange(len(rows)), classes[rows]]
+        yield own, classes, effects
+
+
+def spell_value(column: Column, value: float) -> float | bool | str | None:
+    """A cell of `Values` as JSON would give it."""
+    if value != value:
+        return None
+    if isinstance(column, Category):
+        return "other" if value == OTHER else column.values[int(value)]
+    return float(f"{value:.7g}") if isinstance(column, Number) else bool(value)

@@ -1,0 +1,48 @@
+"""Erasing a patient's waiting records, and keeping their later ones out."""
+
+from dataclasses import dataclass
+
+from wardmesh.node import audit
+from wardmesh.node.database import Database
+from wardmesh.node.folder import Setup
+from wardmesh.node.pseudonyms import Pseudonyms
+from wardmesh.streams.cells import identifier
+from wardmesh.streams.errors import InputError
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    erased: int
+    learned: int
+    """Those of the erased records that the hospital's own models had already learned."""
+    releases: list[int]
+    """The ledger entries, under the guarantee, in which one of the patient's records took part."""
+    before: bool
+    """The patient had been forgotten already."""
+
+
+def forget(setup: Setup, database: Database, patient: str, by: str) -> Forgotten:
+    """What the patient has spent stays spent. A node may be running meanwhile."""
+    schema = setup.schema
+    if not (schema.patient or schema.id):
+        raise InputError(
+            f"{setup.folder.schema}: it names no `patient` or `id` column, so this node cannot tell whose a "
+            "record is; leave the patient out of later exports"
+        )
+    name = identifier(patient)
+    if not name:
+        raise InputError(
+            f"that names nobody; give the patient as in the column {schema.patient or schema.id!r}"
+        )
+    # Where every row is a different patient, a record's id stands for its patient.
+    key = Pseudonyms(setup.folder.secret()).of("patient" if schema.patient else "id", [name])
+    with database.transaction():
+        new = database.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", key).rowcount
+        learned = [
+            was for (was,) in database.rows("DELETE FROM records WHERE patient = ? RETURNING learned", key)
+        ]
+        releases = database.rows("SELECT DISTINCT entry FROM spent WHERE patient = ? ORDER BY entry", key)
+        database.count(forgotten=len(learned))
+        audit.record(database, "patient forgotten", by=by)
+    database.scrub()
+    return Forgotten(len(learned), sum(learned), [entry for (entry,) in releases], before=not new)

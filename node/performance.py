@@ -1,0 +1,140 @@
+"""Whether the mesh helps this hospital's patients, from what the monitor has counted."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from pydantic import BaseModel
+
+from wardmesh.models.metrics import Risks, Truth
+from wardmesh.node import periods
+from wardmesh.node.database import Database
+from wardmesh.node.folder import Setup
+from wardmesh.node.groups import Groups
+from wardmesh.node.monitor import since_pinning
+from wardmesh.node.paired import Z95, Comparison, Interval, Levels, Pairs
+from wardmesh.node.periods import Period
+from wardmesh.node.tally import MIDDLES, Tally
+from wardmesh.node.threshold import Threshold, read_threshold
+
+POINTS = 12
+CALIBRATION_BANDS = 10
+LATEST = 1_000
+"""A sudden harm shows sooner in these few records than in all the recent ones."""
+HARM = 0.01
+"""The least loss of AUROC that is worth an alarm."""
+ALARM_ERRORS = 3.0
+"""The alarm looks after every batch, so a 95% interval would raise it by chance."""
+
+
+class Scored(BaseModel):
+    """Mesh against alone, on records scored before they were learned."""
+
+    records: int
+    auroc: Comparison | None
+    """None until there are ten records with the outcome and ten without."""
+
+    @classmethod
+    def of(cls, tally: Tally) -> "Scored":
+        return cls(records=tally.records, auroc=tally.compare())
+
+    def __str__(self) -> str:
+        if self.auroc is None:
+            return f"too few outcomes to tell, in {self.records:,} records"
+        return f"{self.auroc.verdict}; {self.auroc}, on {self.records:,} records scored before learning"
+
+
+class Point(Scored):
+    until: float
+    """Unix time."""
+    cumulative: int
+    """How many records had been scored by then."""
+
+
+class Group(Scored):
+    column: str
+    name: str
+
+
+class Band(BaseModel):
+    """A tenth of the records, by risk."""
+
+    records: int
+    predicted: float
+    observed: Interval
+
+
+class Performance(BaseModel):
+    recent: Scored
+    timeline: list[Point]
+    groups: list[Group]
+    calibration: dict[str, list[Band]]
+    """Of `mesh` and `alone`. With more than two classes, all are taken together."""
+    threshold: Threshold | None
+    since_pinning: Scored
+    """Here the model is whichever was the latest, and the other is the pinned one."""
+
+
+def read_performance(setup: Setup, database: Database) -> Performance:
+    recent = Period.sum(periods.latest(database, groups=True) or [Period(0, 0, Tally.sum([]))])
+    classes = recent.tally.classes()
+    return Performance(
+        recent=Scored.of(recent.tally),
+        timeline=list(_timeline(periods.latest(database, math.inf))),
+        groups=[
+            Group(column=column, name=name, **dict(Scored.of(recent.groups[column, name])))
+            for column, names in Groups(setup.schema, setup.config.monitor.groups).names.items()
+            for name in dict.fromkeys(names)
+            if (column, name) in recent.groups
+        ],
+        calibration={
+            "mesh": _calibration(classes, np.concatenate([pairs.model for pairs in classes])),
+            "alone": _calibration(classes, np.concatenate([pairs.other for pairs in classes])),
+        },
+        threshold=read_threshold(database, setup.schema),
+        since_pinning=Scored.of(since_pinning(database)),
+    )
+
+
+def shows_harm(database: Database, recent: Scored) -> bool:
+    """Whether the mesh model is worse than alone, beyond chance and by enough to matter."""
+    latest = Scored.of(periods.latest_tally(database, LATEST))
+    gains = [scored.auroc.gain for scored in (latest, recent) if scored.auroc]
+    return any(gain.value < -max(HARM, ALARM_ERRORS * (gain.high - gain.value) / Z95) for gain in gains)
+
+
+def _timeline(life: list[Period]) -> Iterator[Point]:
+    """Spans of about equal size, since one period alone is too small to tell two good models apart."""
+    ends = np.cumsum([period.tally.records for period in life], dtype=np.int64)
+    points = min(POINTS, math.ceil(ends[-1] / periods.PERIOD / 2)) if life else 0
+    lasts = {int(np.abs(ends - ends[-1] * (n + 1) / points).argmin()) for n in range(points)}
+    first = 0
+    for last in sorted(lasts):
+        scored = Scored.of(Tally.sum(period.tally for period in life[first : last + 1]))
+        yield Point(until=life[last].last_at, cumulative=int(ends[last]), **dict(scored))
+        first = last + 1
+
+
+def _calibration(classes: list[Pairs], levels: Levels) -> list[Band]:
+    counts = np.concatenate([pairs.counts for pairs in classes])
+    truth = np.concatenate([pairs.truth for pairs in classes])
+    return calibration_bands(truth, MIDDLES[levels], counts) if any(p.is_enough for p in classes) else []
+
+
+def calibration_bands(truth: Truth, risks: Risks, counts: Levels) -> list[Band]:
+    """Bands of about equal size, with Wilson's interval for the share that had the outcome."""
+    places = np.unique(risks, return_inverse=True)[1]
+    sizes = np.bincount(places, counts)
+    bands = ((np.cumsum(sizes) - sizes / 2) / sizes.sum() * CALIBRATION_BANDS).astype(np.intp)[places]
+    sums = (np.bincount(bands, each).tolist() for each in (counts, counts * risks, counts * truth))
+    return [
+        Band(records=int(records), predicted=risk / records, observed=_wilson(hits, records))
+        for records, risk, hits in zip(*sums, strict=True)
+        if records
+    ]
+
+
+def _wilson(hits: float, records: float) -> Interval:
+    middle = (hits + Z95**2 / 2) / (records + Z95**2)
+    margin = Z95 * math.sqrt(hits * (1 - hits / records) + Z95**2 / 4) / (records + Z95**2)
+    return Interval(value=hits / records, low=max(0.0, middle - margin), high=min(1.0, middle + margin))

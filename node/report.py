@@ -1,0 +1,57 @@
+"""One self-contained page for a data protection officer. It names no patient."""
+
+import time
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from wardmesh.models.registry import strategy_named
+from wardmesh.node.database import Database
+from wardmesh.node.disclosure import read_disclosure
+from wardmesh.node.folder import Setup
+from wardmesh.node.journal import current_epoch
+from wardmesh.node.verification import spell_details, verified_events
+from wardmesh.node.versions import KEPT_DAYS, KEPT_LATEST
+from wardmesh.streams.documents import spell_duration
+
+_COUNTED = ("records", "labels", "seen", "spent", "forgotten", "models")
+
+
+def privacy_report(setup: Setup, database: Database) -> str:
+    """Refuses an audit log that does not verify. Call it inside a snapshot."""
+    strategy = strategy_named(setup.consortium.strategy)
+    events = verified_events(database)
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters |= {
+        "utc": _utc,
+        "duration": spell_duration,
+        "count": "{:,}".format,
+        "details": spell_details,
+    }
+    template = files("wardmesh.node.web").joinpath("templates/report.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        now=time.time(),
+        kept_latest=KEPT_LATEST,
+        kept_days=KEPT_DAYS,
+        setup=setup,
+        config=setup.config,
+        schema=setup.schema,
+        protected=strategy.private and strategy.name not in setup.config.privacy.accept_without_guarantee,
+        left=read_disclosure(database, strategy),
+        epochs=current_epoch(database),
+        changes=[event for event in events if event.event != "message"],
+        head=events[-1],
+        stored={table: database.value(f"SELECT count(*) FROM {table}") for table in _COUNTED},
+        files={name: count_files(setup.folder.path / name) for name in ("inbox", "done", "quarantine")},
+        replaced=sum(path.is_dir() for path in setup.folder.path.glob("replaced-*")),
+    )
+
+
+def _utc(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def count_files(folder: Path) -> int:
+    return sum(path.is_file() for path in folder.rglob("*"))

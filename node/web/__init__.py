@@ -1,0 +1,1 @@
+"""The node's HTTP face: predictions, submissions, metrics and the dashboard."""

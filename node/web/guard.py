@@ -1,0 +1,125 @@
+"""What every request must pass before anything reads it."""
+
+import hmac
+import ipaddress
+import logging
+import math
+import time
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from wardmesh.node.web.access import Http
+
+PROBES = ("/healthz", "/readyz")
+STATIC = "/static/"
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_HEADERS = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"cache-control", b"no-store"),
+    (b"referrer-policy", b"no-referrer"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cross-origin-opener-policy", b"same-origin"),
+]
+
+log = logging.getLogger(__name__)
+
+
+def refusal(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    return JSONResponse({"detail": detail}, status, headers)
+
+
+class Allowance:
+    """A token bucket that holds a minute's requests."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._size = self._left = float(per_minute)
+        self._at = time.monotonic()
+
+    def take(self) -> float:
+        """Returns how many seconds to wait, or 0 if the request may go ahead."""
+        before, self._at = self._at, time.monotonic()
+        self._left = min(self._size, self._left + (self._at - before) * self._size / 60)
+        if self._left < 1:
+            return (1 - self._left) * 60 / self._size
+        self._left -= 1
+        return 0.0
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str, settings: Http) -> None:
+        self._app = app
+        self._token = token.encode()
+        self._settings = settings
+        self._names = {name.lower() for name in ("localhost", settings.address.host, *settings.hosts)}
+        self._allowance = Allowance(settings.requests_per_minute)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def send_guarded(message: Message) -> None:
+            nonlocal started
+            if message["type"] == "http.response.start":
+                started, message["headers"] = True, [*message["headers"], *_HEADERS]
+            await send(message)
+
+        try:
+            await (self._refuse(scope) or self._app)(scope, receive, send_guarded)
+        except Exception as error:
+            # The message of an unforeseen error may quote a record; its type and place cannot.
+            where = "".join(traceback.format_tb(error.__traceback__))
+            log.error("a request failed with %s\n%s", type(error).__name__, where)
+            if not started:
+                await refusal(500, "the node failed on this request; see its log")(
+                    scope, receive, send_guarded
+                )
+
+    def _refuse(self, scope: Scope) -> Response | None:
+        headers, path = Headers(scope=scope), scope["path"]
+        host = headers.get("host", "").lower()
+        if not self._is_ours(host):
+            return refusal(
+                403, "the node does not go by this name; add it to `hosts` under [http] in node.toml"
+            )
+        if _from_another_site(headers, host, path):
+            return refusal(403, "pages of other sites may not use this node")
+        # The probes and the dashboard's own files hold nothing of the node.
+        if scope["method"] in ("GET", "HEAD") and (path == "/" or path in PROBES or path.startswith(STATIC)):
+            return None
+        scheme, _, offered = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(offered.strip().encode(), self._token):
+            remedy = "send `Authorization: Bearer TOKEN`, with the content of http.token in the node's folder"
+            return refusal(401, remedy, {"WWW-Authenticate": "Bearer"})
+        # After the token, so that nobody without it can use the allowance up.
+        if wait_s := self._allowance.take():
+            remedy = "send several records in each, or raise `requests_per_minute` under [http] in node.toml"
+            detail = f"over {self._settings.requests_per_minute:,} requests a minute; {remedy}"
+            return refusal(429, detail, {"Retry-After": str(math.ceil(wait_s))})
+        return None
+
+    def _is_ours(self, host: str) -> bool:
+        """Another site can point its own name at this address, but cannot then pass TLS or use a number."""
+        if self._settings.certificate and not self._settings.hosts:
+            return True
+        with suppress(ValueError):
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self._names or bool(ipaddress.ip_address(name))
+        return False
+
+
+def _from_another_site(headers: Headers, host: str, path: str) -> bool:
+    origin = headers.get("origin")
+    if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+        return True
+    followed_a_link = path == "/" and headers.get("sec-fetch-dest") == "document"
+    return headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not followed_a_link

@@ -1,0 +1,79 @@
+"""Holds the HTTP port from the start, and loads the web framework only once somebody connects."""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from wardmesh.node.folder import Setup
+from wardmesh.node.web.access import token
+from wardmesh.protocol.names import Address
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from wardmesh.node.live import Live
+    from wardmesh.node.receiving import Receiving
+    from wardmesh.node.worker import Worker
+
+RETRY_S = 2.0
+
+
+@dataclass(frozen=True)
+class Node:
+    """What the HTTP face may reach of the daemon."""
+
+    setup: Callable[[], Setup]
+    live: "Live"
+    receiving: "Receiving"
+    worker: "Worker"
+    training: "Executor"
+    """The one thread on which the strategy may be called."""
+
+
+class Listener:
+    def __init__(self, node: Node) -> None:
+        setup = node.setup()
+        self._node = node
+        self._settings = setup.config.http
+        self._tls = self._settings.tls(setup.folder)
+        self._token = token(setup.folder)
+        self._socket = self._bind()
+
+    async def serve(self) -> None:
+        # Another program on the port is an alarm, and no reason to stop learning.
+        while self._socket is None:
+            await asyncio.sleep(RETRY_S)
+            self._socket = self._bind()
+        with self._socket:
+            await _first_connection(self._socket)
+            server = await asyncio.to_thread(import_module, "wardmesh.node.web.server")
+            await server.serve(self._node, self._socket, self._token, self._tls)
+
+    def _bind(self) -> socket.socket | None:
+        live, (host, port) = self._node.live, self._settings.address
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            bound = socket.create_server((host, port), family=family)
+        except OSError as error:
+            live.http_problem = f"cannot listen on {self._settings.address}: {error.strerror}".split(" (")[0]
+            return None
+        with suppress(ValueError):
+            if ipaddress.ip_address(host).is_unspecified:
+                host = next(iter(self._settings.hosts), "localhost")
+        live.address = f"{'https' if self._tls else 'http'}://{Address(host, bound.getsockname()[1])}"
+        live.http_problem = None
+        return bound
+
+
+async def _first_connection(bound: socket.socket) -> None:
+    loop, waiting = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(bound.fileno(), waiting.set)
+    try:
+        await waiting.wait()
+    finally:
+        loop.remove_reader(bound.fileno())

@@ -1,0 +1,114 @@
+"""The two routes that take records: to predict for them, and to learn from them."""
+
+import hashlib
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from pydantic import BaseModel
+
+from wardmesh.node.intake import Receipt
+from wardmesh.node.serving import Answer, Served
+from wardmesh.node.web.bodies import SMALL_BYTES, Bodies, Question, Submission, parse
+from wardmesh.node.web.desk import Desk
+from wardmesh.node.web.metrics import Metrics
+from wardmesh.streams.validation import Checked, check_rows
+
+MOST_CELLS = 2_000_000
+"""Records times the schema's columns. A record may be two bytes long, and still fills every column."""
+MOST_EXPLAINED_CELLS = 100_000_000
+"""Explaining a record predicts once for each of its columns."""
+CELLS_ON_THE_LOOP = 40_000
+"""So little work takes less time than a hand-over to another thread and back."""
+
+
+class RefusedRow(BaseModel):
+    row: int
+    """Its place in `records`, from 1."""
+    reason: str
+
+
+class Stored(BaseModel):
+    counts: Receipt
+    refused: list[RefusedRow]
+    """These are in the node's quarantine folder."""
+    doubtful: dict[str, int]
+    """For each column that had any, the values that were out of range or unknown."""
+
+
+def record_routes(desk: Desk, metrics: Metrics) -> APIRouter:
+    router, bodies = APIRouter(prefix="/v1"), Bodies()
+
+    @router.post("/predict", response_model=Answer, openapi_extra=_taking(Question))
+    async def predict(request: Request) -> Response:
+        """Probabilities, the decision, and what most raised or lowered the risk. Nothing is stored."""
+        with metrics.predicting.time():
+            async with bodies.read(request) as body:
+                return await _predict(desk, body)
+
+    @router.post("/records", openapi_extra=_taking(Submission))
+    async def submit(request: Request) -> Stored:
+        """Store records to learn from; one of only id and label is a late label. Safe to send again.
+
+        Once this succeeds, every row that is not listed under `refused` is on disk.
+        """
+        setup = desk.node.setup()
+
+        def check(body: bytes) -> tuple[Checked, bytes]:
+            rows = parse(Submission, body).records
+            _require_cells(len(rows), len(setup.schema.columns))
+            checked = check_rows(rows, setup.schema, absent=setup.config.intake.absent, purpose="learn")
+            if checked.refused and not (len(checked.records) or len(checked.late_labels)):
+                first = checked.refused[0]
+                raise HTTPException(422, f"nothing was stored; record {first.row}: {first.reason}")
+            return checked, hashlib.sha256(body).digest()
+
+        async with bodies.read(request) as body:
+            checked, source = await desk.work(lambda: check(body))
+            receipt = await desk.node.receiving.submit(checked, "http", source)
+        doubts = {name: each.out_of_range + each.unknown for name, each in checked.quality.items()}
+        return Stored(
+            counts=receipt,
+            refused=[RefusedRow(row=each.row, reason=each.reason) for each in checked.refused],
+            doubtful={name: count for name, count in doubts.items() if count},
+        )
+
+    return router
+
+
+async def _predict(desk: Desk, body: bytes) -> Response:
+    small = len(body) <= SMALL_BYTES
+    question = parse(Question, body) if small else await desk.work(lambda: parse(Question, body))
+    served = await desk.served()
+    if served is None:
+        raise HTTPException(409, "this node has no model yet; it needs labelled records or a peer")
+    if _cost(question, served) <= CELLS_ON_THE_LOOP and len(question.records) <= 10:
+        return _answer(question, served)
+    return await desk.work(lambda: _answer(question, served))
+
+
+def _cost(question: Question, served: Served) -> int:
+    width = len(served.version.schema.columns)
+    _require_cells(len(question.records), width)
+    cells = len(question.records) * width * (width if question.explain else 1)
+    if cells > MOST_EXPLAINED_CELLS:
+        most = MOST_EXPLAINED_CELLS // width**2
+        raise HTTPException(413, f'too many to explain; send at most {most:,} records, or set "explain": 0')
+    return cells
+
+
+def _require_cells(records: int, width: int) -> None:
+    if records * width > MOST_CELLS:
+        raise HTTPException(413, f"send at most {MOST_CELLS // width:,} records of this schema at a time")
+
+
+def _answer(question: Question, served: Served) -> Response:
+    return Response(
+        served.answer(question.records, question.explain).model_dump_json(), 200, None, "application/json"
+    )
+
+
+def _taking(model: type[Submission]) -> dict[str, Any]:
+    """The body's description, which FastAPI cannot see since the route reads the body itself."""
+    described = model.model_json_schema()
+    described["properties"]["records"]["items"] = {"$ref": "#/components/schemas/Record"}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": described}}}}

@@ -1,0 +1,81 @@
+"""Uvicorn as one task of the daemon's loop."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from contextlib import closing, nullcontext
+from typing import Any
+
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from wardmesh.node.web.app import make_app
+from wardmesh.node.web.desk import Desk
+from wardmesh.node.web.guard import Guard
+from wardmesh.node.web.listener import Node
+
+MOST_CONNECTIONS = 500
+"""Well under the usual limit of open files, which the mesh and the database need too."""
+HEADERS_S = 10.0
+KEEP_ALIVE_S = 75
+"""Longer than proxies and connection pools keep theirs, so that none sends on a closing connection."""
+STOPPING_S = 3
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> Any:
+        """They are the daemon's."""
+        return nullcontext()
+
+
+class _Protocol(H11Protocol):
+    """Uvicorn would hold any number of connections for ever, as long as none finishes a request."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._deadline = self.loop.call_later(HEADERS_S, self._require_request)
+        if len(self.connections) > MOST_CONNECTIONS:
+            transport.abort()
+
+    def on_response_complete(self) -> None:
+        self._deadline.cancel()
+        self._deadline = self.loop.call_later(KEEP_ALIVE_S + HEADERS_S, self._require_request)
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
+
+    def _require_request(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.abort()
+
+
+async def serve(node: Node, bound: socket.socket, token: str, tls: ssl.SSLContext | None) -> None:
+    """Until cancelled. Requests that have begun get a moment to finish."""
+    # Its warnings are about strangers' malformed requests, which must not be able to fill the log.
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+    with closing(Desk(node)) as desk:
+        app = await asyncio.to_thread(make_app, desk)
+        config = uvicorn.Config(
+            Guard(app, token, node.setup().config.http),
+            http=_Protocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_S,
+            timeout_graceful_shutdown=STOPPING_S,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
+        )
+        server = _Server(config)
+        serving, following = asyncio.create_task(server.serve([bound])), asyncio.create_task(desk.follow())
+        try:
+            await asyncio.shield(serving)
+        finally:
+            following.cancel()
+            server.should_exit = True
+            await serving

@@ -1,0 +1,72 @@
+// Elements are only ever built from text, so no name or value can become markup.
+
+function filled(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...children.flat(Infinity).filter((child) => child !== false && child != null));
+  return element;
+}
+
+export const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+export const note = (...text) => html("p", { class: "note" }, text);
+
+export const code = (text) => html("code", {}, text);
+
+export const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
+
+export const empty = (title, ...text) => html("div", { class: "empty" }, html("strong", {}, title), html("p", {}, text));
+
+export const card = (title, ...content) => html("section", { class: "card" }, html("h2", {}, title), content);
+
+export const facts = (...pairs) =>
+  html("dl", {}, pairs.filter(Boolean).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+
+/** A heading that ends in "#" is over numbers. */
+export function table(label, headings, rows) {
+  const kind = (place) => (headings[place].endsWith("#") ? "number" : null);
+  const head = headings.map((text, place) => html("th", { scope: "col", class: kind(place) }, text.replace(/#$/, "")));
+  const body = rows.map((cells) => html("tr", {}, cells.map((cell, place) => html("td", { class: kind(place) }, cell))));
+  return html(
+    "div",
+    { class: "scrolls", role: "region", "aria-label": label, tabindex: 0 },
+    html("table", {}, html("thead", {}, html("tr", {}, head)), html("tbody", {}, body)),
+  );
+}
+
+export const asTable = (label, headings, rows) =>
+  html("details", {}, html("summary", {}, "Show as a table"), table(label, headings, rows));
+
+/** A place that `draw(data, width)` fills. Fresh data keeps the reader's focus, scrolling and open details. */
+export function slot(draw, attributes = {}) {
+  const element = html("div", attributes);
+  const parts = () => [...element.querySelectorAll("a, button, details, summary, [tabindex]")];
+  let data, shown;
+
+  function redraw() {
+    if (data === undefined || !element.isConnected) return;
+    const fresh = html("div", {}, draw(data, element.clientWidth));
+    if (shown?.isEqualNode(fresh)) return;
+    shown = fresh.cloneNode(true);
+    const before = parts().map((part) => [part.open, part.scrollLeft, part.scrollTop, part === document.activeElement]);
+    element.replaceChildren(...fresh.childNodes);
+    parts().slice(0, before.length).forEach((part, place) => {
+      const [open, left, top, focused] = before[place];
+      if (open) part.open = true;
+      part.scrollTo(left, top);
+      if (focused) part.focus({ preventScroll: true });
+    });
+  }
+
+  new ResizeObserver(() => requestAnimationFrame(redraw)).observe(element);
+  element.show = (fresh) => {
+    data = fresh;
+    redraw();
+  };
+  return element;
+}

@@ -1,0 +1,71 @@
+import { ask, request } from "./api.js";
+import { badge, card, code, empty, facts, html, note, slot, table } from "./dom.js";
+import { NONE, bytes, count, moment, percent } from "./format.js";
+
+const STATES = { released: ["good", "Released"], refused: ["plain", "Refused"], "awaiting approval": ["warn", "Awaits approval"] };
+
+export function releasesPage() {
+  const [promise, kept, ledger] = [guarantee, shared, entries].map((draw) => slot(draw));
+  const problem = html("p", { class: "problem", role: "alert", hidden: true });
+  const save = () =>
+    saveReport().then(
+      () => (problem.hidden = true),
+      (error) => Object.assign(problem, { hidden: false, textContent: error.message }),
+    );
+  const element = html(
+    "div",
+    { class: "stack" },
+    html(
+      "div",
+      { class: "two" },
+      card("The guarantee", promise, html("button", { type: "button", onclick: save }, "Save the privacy report"), problem),
+      card("What members see", kept),
+    ),
+    card("Ledger", ledger),
+  );
+
+  async function refresh(status) {
+    const found = await ask("v1/releases");
+    for (const part of [promise, kept, ledger]) part.show({ ...found, status });
+  }
+
+  return { element, refresh };
+}
+
+async function saveReport() {
+  const href = URL.createObjectURL(await (await request("v1/report")).blob());
+  html("a", { href, download: "privacy-report.html" }).click();
+  URL.revokeObjectURL(href);
+}
+
+const guarantee = (found) => html("p", { class: found.epsilon === null ? "problem" : "prose" }, found.guarantee);
+
+const shared = ({ discloses, keeps, status }) => [
+  html("p", { class: "prose" }, discloses, " ", keeps),
+  facts(
+    ["Strategy", status.strategy],
+    ["Records that took part in a release", count(status.counts.released ?? 0)],
+    ["Records that taught only our own model", percent(status.local_only_share)],
+  ),
+];
+
+function entries(found) {
+  if (!found.entries.length) return empty("No release yet", "One is made each time a window closes, and is written here before it is sent.");
+  return [
+    table(
+      "Releases",
+      ["No.", "Made", "Kind", "State", "Size#", "ε#", "SHA-256", "Confirmed by"],
+      found.entries.map((each) => [
+        each.entry,
+        moment(each.at),
+        each.kind + (each.recipient && ` to ${each.recipient}`),
+        badge(...STATES[each.state]),
+        bytes(each.size),
+        each.epsilon ?? "none",
+        html("code", { title: each.sha256 }, each.sha256.slice(0, 12)),
+        each.confirmed_by.join(", ") || NONE,
+      ]),
+    ),
+    note("ε is the budget for a patient's whole life here, and does not add up over releases. ", found.entries.at(-1).entry > 1 && ["Earlier lines are in the privacy report, and in ", code("wardmesh releases list"), "."]),
+  ];
+}

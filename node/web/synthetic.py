@@ -1,0 +1,86 @@
+"""Each member's generator beside this hospital's real records, one column at a time."""
+
+import asyncio
+
+import numpy as np
+from pydantic import BaseModel
+
+from wardmesh.models.encoding import Encoding, Floats
+from wardmesh.models.strategy import RELEASE
+from wardmesh.node.database import Database
+from wardmesh.node.distributions import cell_names
+from wardmesh.node.drift import Profile
+from wardmesh.node.folder import Setup
+from wardmesh.node.web.desk import Desk
+from wardmesh.streams.errors import InputError
+
+ROWS = 2_000
+ROWS_AT_ONCE = 500
+
+
+class Distribution(BaseModel):
+    """Shares of records, one for each of `cells`. None where there are no such records."""
+
+    column: str
+    cells: list[str]
+    lately: list[float] | None
+    before: list[float] | None
+    """These two are this hospital's real records."""
+    synthetic: dict[str, list[float]]
+    """For each member whose generator this node holds, this one included."""
+
+
+class Generators:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._counts: dict[str, tuple[object, Floats | None]] = {}
+        self._drawing = asyncio.Lock()
+
+    async def distribution(self, column: str) -> Distribution:
+        async with self._drawing:
+            profile, encoding, releases = await self._desk.read(_read)
+            self._counts = {
+                member: await self._drawn(member, (release, profile.schema.revision), encoding)
+                for member, release in releases.items()
+            }
+        drawn = {member: counts for member, (_, counts) in self._counts.items() if counts is not None}
+        shares = {member: _shares(profile, counts, column) for member, counts in drawn.items()}
+        return Distribution(
+            column=column,
+            cells=cell_names(profile.schema.columns[column]),
+            lately=_shares(profile, profile.lately, column),
+            before=_shares(profile, profile.before, column),
+            synthetic={member: each for member, each in shares.items() if each},
+        )
+
+    async def _drawn(self, member: str, release: object, encoding: Encoding) -> tuple[object, Floats | None]:
+        kept = self._counts.get(member)
+        if kept and kept[0] == release and kept[1] is not None:
+            return kept
+        loop, node = asyncio.get_running_loop(), self._desk.node
+        return release, await loop.run_in_executor(node.training, self._draw, member, encoding)
+
+    def _draw(self, member: str, encoding: Encoding) -> Floats | None:
+        strategy, rng = self._desk.node.worker.engine.strategy, np.random.default_rng(0)
+        if strategy.context.schema.revision != encoding.schema.revision:
+            return None
+        counts = np.zeros(len(encoding.cell_keys), np.float32)
+        try:
+            for _ in range(ROWS // ROWS_AT_ONCE):
+                cells = encoding.cells(strategy.sample(member, ROWS_AT_ONCE, rng).values)
+                counts += np.bincount(cells.ravel(), minlength=len(counts))
+        except InputError:  # this strategy has no generators, or that member's has yet to come
+            return None
+        return counts
+
+
+def _read(setup: Setup, database: Database) -> tuple[Profile, Encoding, dict[str, object]]:
+    encoding = Encoding(setup.schema)
+    releases = dict(database.rows("SELECT sender, at FROM held WHERE kind = ? ORDER BY sender", (RELEASE,)))
+    ours = database.value("SELECT max(entry) FROM ledger"), database.value("SELECT max(entry) FROM outbox")
+    return Profile.under(database, encoding), encoding, {setup.config.name: ours, **releases}
+
+
+def _shares(profile: Profile, counts: Floats, column: str) -> list[float] | None:
+    cells = profile.by_column(counts)[column].astype(np.float64)
+    return list((cells / cells.sum()).round(5).tolist()) if cells.any() else None

@@ -1,0 +1,77 @@
+"""The routes that only show: what the dashboard draws, and what monitoring asks for."""
+
+from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from wardmesh.node.database import Database
+from wardmesh.node.disclosure import Disclosure, read_disclosure
+from wardmesh.node.drift import Profile
+from wardmesh.node.folder import Setup
+from wardmesh.node.performance import Performance, read_performance
+from wardmesh.node.quality import ColumnQuality, read_quality
+from wardmesh.node.report import privacy_report
+from wardmesh.node.status import Status, read_status
+from wardmesh.node.versions import Kept, kept
+from wardmesh.node.web.desk import Desk
+from wardmesh.node.web.metrics import Metrics
+from wardmesh.node.web.synthetic import Distribution, Generators
+from wardmesh.streams.schema import Schema
+
+RELEASES_SHOWN = 50
+
+
+def view_routes(desk: Desk, metrics: Metrics) -> APIRouter:
+    router, node, generators = APIRouter(), desk.node, Generators(desk)
+
+    @router.get("/v1/status")
+    async def status() -> Status:
+        """The same as `wardmesh status --json`."""
+        return await desk.read(lambda setup, database: read_status(setup, database, node.live))
+
+    @router.get("/v1/schema")
+    async def schema() -> Schema:
+        return node.setup().schema
+
+    @router.get("/v1/models")
+    async def models() -> list[Kept]:
+        """The versions that can be pinned, oldest first."""
+        return await desk.read(lambda _, database: kept(database))
+
+    @router.get("/v1/performance")
+    async def performance() -> Performance:
+        """Mesh against alone on this hospital's records, each scored before it was learned."""
+        return await desk.read(read_performance)
+
+    @router.get("/v1/columns")
+    async def columns() -> list[ColumnQuality]:
+        """Each column's quality and drift."""
+        return await desk.read(read_quality)
+
+    @router.get("/v1/distribution")
+    async def distribution(column: str) -> Distribution:
+        """One column in this hospital's records, and in each member's synthetic ones."""
+        if column not in node.setup().schema.columns:
+            raise HTTPException(404, "the schema has no such column; see /v1/schema")
+        return await generators.distribution(column)
+
+    @router.get("/v1/releases")
+    async def releases() -> Disclosure:
+        """What has left this hospital."""
+        kind = type(node.worker.engine.strategy)
+        return await desk.read(lambda _, database: read_disclosure(database, kind, RELEASES_SHOWN))
+
+    @router.get("/v1/report", response_class=HTMLResponse)
+    async def report() -> Response:
+        """The page that `wardmesh report` writes."""
+        saved = {"Content-Disposition": 'attachment; filename="privacy-report.html"'}
+        return HTMLResponse(await desk.read(privacy_report), headers=saved)
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def prometheus() -> Response:
+        def text(setup: Setup, database: Database) -> bytes:
+            return metrics.text(setup, read_status(setup, database, node.live), Profile.load(database))
+
+        return Response(await desk.read(text), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return router
