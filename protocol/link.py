@@ -16,7 +16,7 @@ from wardmesh.protocol.identity import Identity
 from wardmesh.protocol.names import Address
 from wardmesh.protocol.pacing import Allowance, SparseLog
 from wardmesh.protocol.roster import Roster
-from wardmesh.protocol.tasks import race
+from wardmesh.protocol.tasks import race, within
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 1.5
 SHORT_TRY_S = 3.0
@@ -129,11 +129,8 @@ class Link:
                     self._stage = Stage.HANDSHAKE
                     shaking = tls.secure(plain, credentials.tls, credentials.roster, self.route.host)
                     tries.append(asyncio.create_task(shaking))
-                    done, _ = await asyncio.wait(
-                        tries, timeout=SHORT_TRY_S, return_when=asyncio.FIRST_COMPLETED
-                    )
-                    if done:
-                        tries.remove(first := done.pop())
+                    if await _ask(asyncio.wait(tries, return_when=asyncio.FIRST_COMPLETED), SHORT_TRY_S):
+                        tries.remove(first := next(attempt for attempt in tries if attempt.done()))
                         return first.result()
                     self._fail(TimeoutError())
                     if len(tries) > 1:
@@ -180,19 +177,17 @@ class Link:
 
     async def _watch(self, client: Client) -> None:
         """Notice a dead connection in seconds. MQTT's keepalive must be long enough for a slow upload."""
-        half_s = self.route.patience_s / 2
+        quiet_s, answer_s = 0.6 * self.route.patience_s, 0.4 * self.route.patience_s
         while True:
-            await asyncio.sleep(max(half_s - client.silent_s, half_s / 10))
+            await asyncio.sleep(max(quiet_s - client.silent_s, 0.05))
             asked, uploading_until = time.monotonic(), self._uploading_until
-            if client.silent_s < half_s and uploading_until < asked + half_s:
+            if client.silent_s < quiet_s and uploading_until < asked + answer_s:
                 continue
             # The question may be stuck behind an upload, and its answer shows that the upload is over.
-            if await _ask(client.unsubscribe("ping"), max(half_s, uploading_until - asked)):
+            if await _ask(client.unsubscribe("ping"), max(answer_s, uploading_until - asked)):
                 if self._uploading_until == uploading_until:
                     self._uploading_until = 0.0
-                continue
-            await asyncio.sleep(half_s / 10)  # if it was this process that stood still, read first
-            if client.silent_s > time.monotonic() - asked:
+            elif client.silent_s > time.monotonic() - asked:
                 raise TimeoutError
 
     def _fail(self, error: BaseException) -> None:
@@ -213,8 +208,7 @@ class Link:
 async def _ask(request: Awaitable[object], patience_s: float) -> bool:
     """Whether the broker answered. A Mosquitto whose queue is full obeys a request and drops the answer."""
     try:
-        async with asyncio.timeout(patience_s):
-            await request
+        await within(patience_s, request)
     except TimeoutError:
         return False
     return True

@@ -167,7 +167,7 @@ class Network:
             ),
             publishes=self._name in senders,
             max_packet_bytes=exchange.terms.max_packet_bytes,
-            patience_s=max(3 * exchange.period_s, 2.0),
+            patience_s=max(2.2 * exchange.period_s, 2.0),
         )
 
     def _hear(self, host: str, topic: str, payload: bytes) -> None:

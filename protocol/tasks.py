@@ -1,8 +1,11 @@
 """Ending tasks. Before Python 3.13, a TaskGroup loses a cancellation that meets a failure."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Iterable
 from typing import Any
+
+_TICK_S = 0.1
 
 
 async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
@@ -21,3 +24,17 @@ async def race(*work: Awaitable[Any]) -> Any:
         return next(task for task in tasks if task.done()).result()
     finally:
         await cancel(tasks)
+
+
+async def within(seconds: float, work: Awaitable[Any]) -> Any:
+    """A timeout that counts only the time in which this loop was running.
+
+    Otherwise a node on a busy machine blames its peers for its own delay, and adds to the load by retrying.
+    """
+
+    async def expire() -> None:
+        for _ in range(math.ceil(seconds / _TICK_S)):
+            await asyncio.sleep(_TICK_S)
+        raise TimeoutError
+
+    return await race(work, expire())

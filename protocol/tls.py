@@ -10,6 +10,7 @@ from wardmesh.protocol.errors import SetupError
 from wardmesh.protocol.identity import Identity
 from wardmesh.protocol.names import Address
 from wardmesh.protocol.roster import Roster
+from wardmesh.protocol.tasks import within
 
 HANDSHAKE_S = 30.0
 """Generous, since a whole mesh may start at once on one busy machine."""
@@ -52,8 +53,7 @@ async def _connect(plain: socket.socket, target: Any) -> socket.socket:
     try:
         plain.setblocking(False)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        async with asyncio.timeout(DIAL_S):
-            await asyncio.get_running_loop().sock_connect(plain, target)
+        await within(DIAL_S, asyncio.get_running_loop().sock_connect(plain, target))
     except BaseException:
         plain.close()
         raise

@@ -119,6 +119,16 @@ async def test_a_download_that_outlasts_the_links_patience_is_not_cut(consortium
     await b.gets("a", 1)
 
 
+async def test_an_upload_that_outlasts_the_links_patience_is_not_cut(consortium):
+    consortium.enrol("a", "b")
+    consortium.enrol("g", hosts=("a", "b"))
+    slow = await proxy_to(consortium, "a", bytes_per_s=200_000)
+    a = await consortium.start("a", heartbeat_s=1000)  # so nothing comes down the link meanwhile
+    g = await consortium.start("g", roster=consortium.roster("a", "g", a=slow.listen))
+    g.release(1, bytes(700_000))
+    await a.gets("g", 1)
+
+
 async def test_links_do_not_wait_for_nagle(consortium):
     with socket.create_server(("127.0.0.1", 0)) as server, await tls.dial(server.getsockname()) as plain:
         assert plain.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
