@@ -1,6 +1,9 @@
 """Making, running and examining one node."""
 
+import os
+import signal
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -84,8 +87,14 @@ def run(folder: NodeDir, until_stdin_closes: Annotated[bool, Option(hidden=True)
     """Run the node until SIGTERM or Ctrl-C. It goes on from where it stopped, however it stopped."""
     from wardmesh.node import daemon
 
+    def stop_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if until_stdin_closes:
+        threading.Thread(target=stop_with_parent, daemon=True).start()
     log_to_stderr()
-    daemon.run(folder, until_stdin_closes=until_stdin_closes)
+    daemon.run(folder)
 
 
 @app.command()

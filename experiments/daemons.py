@@ -56,6 +56,11 @@ class Daemons:
                 command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
             )
 
+    def peak_mib(self, folder: Path) -> float:
+        """The most memory that a daemon has held so far, as Linux counts it."""
+        status = Path(f"/proc/{self.processes[folder].pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
     def stop(self, folders: Sequence[Path]) -> None:
         stopping = [self.processes.pop(folder) for folder in folders]
         try:

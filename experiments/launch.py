@@ -45,7 +45,7 @@ class Launched:
     def __init__(self, plan: Plan, folders: Mapping[str, Folder], daemons: Daemons, stack: ExitStack) -> None:
         self.folders = folders
         self._plan = plan
-        self._daemons = daemons
+        self.daemons = daemons
         self._databases = {site: stack.enter_context(folder.open()) for site, folder in folders.items()}
         self._deaths: Counter[str] = Counter()
 
@@ -72,7 +72,7 @@ class Launched:
     def revive(self) -> None:
         """Start again any daemon that has died. It goes on from its database."""
         for site, folder in self.folders.items():
-            status = self._daemons.processes[folder.path].poll()
+            status = self.daemons.processes[folder.path].poll()
             if status is None:
                 continue
             self._deaths[site] += 1
@@ -80,7 +80,7 @@ class Launched:
                 log = folder.path / "node.log"
                 last = log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("wardmesh: ")
                 raise InputError(f"the daemon of {site} stopped: {last} (see {log})")
-            self._daemons.start(folder.path)
+            self.daemons.start(folder.path)
 
     def _behind(self) -> str | None:
         """A site that has yet to learn from a release, such as one that a revived node made late."""

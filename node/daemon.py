@@ -35,7 +35,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-def run(path: Path, *, until_stdin_closes: bool = False) -> None:
+def run(path: Path) -> None:
     """Run the node in `path` until SIGTERM or SIGINT."""
     setup = Setup.load(path)
     if setup.config.feed and not setup.schema.id:
@@ -47,7 +47,7 @@ def run(path: Path, *, until_stdin_closes: bool = False) -> None:
     with setup.folder.lock():
         setup.folder.live.unlink(missing_ok=True)
         try:
-            uvloop.run(Daemon(setup).run(until_stdin_closes))
+            uvloop.run(Daemon(setup).run())
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
         finally:
@@ -77,12 +77,10 @@ class Daemon:
             Node(lambda: self.setup, self.watch.live, self.receiving, self.worker, self._training)
         )
 
-    async def run(self, until_stdin_closes: bool) -> None:
+    async def run(self) -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
-        if until_stdin_closes:
-            loop.add_reader(sys.stdin, stop.set)
         with self.worker.engine.database, self._training, closing(self.receiving):
             async with self._mesh:
                 log.info("%s is running %s with %d peers", *self._introduction())
@@ -99,8 +97,6 @@ class Daemon:
                     tasks = [self._tasks.create_task(job()) for job in (*jobs, *intake)]
                     self._feed = self._tasks.create_task(self.receiving.follow_feed())
                     await stop.wait()
-                    if until_stdin_closes:
-                        loop.remove_reader(sys.stdin)
                     for task in (*tasks, self._feed):
                         task.cancel()
                 await self._mesh.flush(FLUSH_S)

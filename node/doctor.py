@@ -145,9 +145,8 @@ def _mesh(setup: Setup, live: Live | None) -> Iterator[Finding]:
 def _inbound(name: str, link: Link | None) -> Finding:
     if link is None:
         return Finding(f"from {name}", None, "start this node to see whether that member hears it")
-    return Finding(
-        f"from {name}", link.alive, "it answers our heartbeats" if link.alive else link.problem or "silent"
-    )
+    heard = link.alive and link.connected
+    return Finding(f"from {name}", heard, "it answers our heartbeats" if heard else link.problem or "silent")
 
 
 async def _probe_all(setup: Setup) -> dict[str, Diagnosis]:

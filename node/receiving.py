@@ -71,19 +71,22 @@ class Receiving:
         async def store(checked: Checked) -> None:
             await self.submit(checked, "feed", secrets.token_bytes(16))
 
-        config = self._setup.config
+        def report(trouble: str | None) -> None:
+            self._live.feed_problem = trouble
+
+        setup, config = self._setup, self._setup.config
         if config.feed:
+            client, absent = f"wardmesh-{config.name}", config.intake.absent
             await follow(
-                config.feed, f"wardmesh-{config.name}", self._setup.schema, config.intake.absent, store
+                config.feed, client, setup.schema, absent, store, folder=setup.folder.path, report=report
             )
 
     async def keep_house(self) -> None:
         intake = self._setup.config.intake
         while True:
-            # Waiting first lets the worker notice a jump of the clock before anything expires by it.
-            await asyncio.sleep(min(HOUSEKEEPING_S, max(1.0, intake.wait_for_label / 2)))
+            # By the time this reading is used, the worker has allowed for any jump of the clock before it.
             now = time.time()
-            await asyncio.sleep(min(HOUSEKEEPING_S, intake.wait_for_label / 2))
+            await asyncio.sleep(min(HOUSEKEEPING_S, max(1.0, intake.wait_for_label / 2)))
             if expired := await self._call(self._intake.expire, min(now, time.time())):
                 log.warning("%d records expired without a label", expired)
             if intake.keep_files is not None:
