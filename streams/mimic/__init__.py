@@ -40,7 +40,8 @@ def prepare_mimic(
         account.notes.append(f"No revisit outcome: it needs ed/{name}.csv[.gz], which no root holds.")
     with new_files(out, [TABLE_FILE, *(f"{outcome.name}.toml" for outcome in OUTCOMES)]) as folder:
         visits = _load(roots, names, rules, account)
-        visits.table.to_parquet(folder / TABLE_FILE, index=False)
+        repetitive = [name for name in visits.table.columns if not name.endswith(("_id", "time"))]
+        visits.table.to_parquet(folder / TABLE_FILE, index=False, use_dictionary=repetitive)
         for outcome, schema in visits.schemas.items():
             (folder / f"{outcome.name}.toml").write_text(schema.to_toml(), encoding="utf-8")
         account.notes.append(f"Wrote {', '.join(sorted(path.name for path in folder.iterdir()))} in {out}.")

@@ -41,13 +41,11 @@ _REMEDY = "use the file as PhysioNet ships it (SHA256SUMS.txt checks a download)
 
 
 def read_tables(paths: Mapping[str, Path], account: Account) -> Tables:
-    # One file cannot be unzipped in parallel, but several can.
+    # One file cannot be unzipped in parallel, but several can; the largest must not start last.
+    by_size = sorted(paths, key=lambda name: -paths[name].stat().st_size)
     with ThreadPoolExecutor(4) as pool:
-        frames = pool.map(_read, paths.values(), [LAYOUTS[name] for name in paths])
-        return {
-            name: _usable(name, paths[name], frame, account)
-            for name, frame in zip(paths, frames, strict=True)
-        }
+        reads = {name: pool.submit(_read, paths[name], LAYOUTS[name]) for name in by_size}
+        return {name: _usable(name, path, reads[name].result(), account) for name, path in paths.items()}
 
 
 def by_value(
