@@ -85,6 +85,7 @@ def _plot(axes: Axes, panel: Panel, colours: dict[str, str], log_x: bool) -> Non
         else:
             style = "--" if series.dashed else "o-" if len(series.x) < 10 else "-"
             axes.plot(series.x, means, style, color=colour, label=series.name, linewidth=1.7, markersize=4)
+            margins *= not series.dashed
             axes.fill_between(series.x, means - margins, means + margins, color=colour, alpha=0.13, lw=0)
     if categorical:
         slant, anchor = (35, "right") if _crowded(panel) else (0, "center")

@@ -36,13 +36,13 @@ class Reach(BaseModel):
     """The mean over the hospitals, each on all the others' held-out patients."""
     matrix: list[list[float | None]]
     """AUROC of each hospital's model (row) on each hospital's held-out patients (column)."""
-    spread: list[float | None]
-    """The other hospitals' mean AUROC on the first one's patients, after each release."""
 
 
 class Diffusion(BaseModel):
     alone: Reach
     mesh: Reach
+    spread: list[float | None]
+    """If asked for: the other hospitals' mean AUROC on the first one's patients, after each release."""
 
 
 def retention(plan: Plan, traces: dict[str, Trace]) -> Retention:
@@ -81,12 +81,16 @@ def _around(plan: Plan, site: Site, trace: Trace, batch: int) -> list[Judged]:
     return [exam.judge(before.mesh), exam.judge(after.mesh)] if before and after else []
 
 
-def diffusion(plan: Plan, traces: dict[str, Trace]) -> Diffusion:
-    return Diffusion(alone=_reach(plan, traces, "alone"), mesh=_reach(plan, traces, "mesh"))
+def diffusion(plan: Plan, traces: dict[str, Trace], *, follow_first: bool) -> Diffusion:
+    (_, first), *rest = plan.sites.items()
+    spread = []
+    for batch in filter(first.replay.closes, range(plan.batches)) if follow_first else ():
+        models = [model for name, _ in rest if (model := traces[name].model_after(batch))]
+        spread.append(mean_of(_auroc(plan, first.held_out, model.mesh) for model in models))
+    return Diffusion(alone=_reach(plan, traces, "alone"), mesh=_reach(plan, traces, "mesh"), spread=spread)
 
 
 def _reach(plan: Plan, traces: dict[str, Trace], which: str) -> Reach:
-    (_, first), *rest = plan.sites.items()
     others = []
     matrix: list[list[float | None]] = []
     for name, site in plan.sites.items():
@@ -98,11 +102,7 @@ def _reach(plan: Plan, traces: dict[str, Trace], which: str) -> Reach:
         exam = Exam.of(plan.schema, plan.test[away], plan.without([name]).pooled, REFERENCE_ROWS)
         others.append(exam.judge(classifier, predicted=predicted[away]))
         matrix.append([_ranked(plan.test[s.held_out], predicted[s.held_out]) for s in plan.sites.values()])
-    spread = []
-    for batch in filter(first.replay.closes, range(plan.batches)):
-        models = [model for name, _ in rest if (model := traces[name].model_after(batch))]
-        spread.append(mean_of(_auroc(plan, first.held_out, getattr(model, which)) for model in models))
-    return Reach(others=averaged(others), matrix=matrix, spread=spread)
+    return Reach(others=averaged(others), matrix=matrix)
 
 
 def _auroc(plan: Plan, rows: NDArray[np.intp], classifier: Classifier) -> float | None:

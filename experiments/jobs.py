@@ -24,6 +24,7 @@ K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 CONNECT_SECONDS = 10
+_VERSION = version("wardmesh")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Runner:
 
 def fingerprint(content: object) -> str:
     """The same for the same request: files count by their bytes, and a strategy by its source."""
-    text = json.dumps([version("wardmesh"), content], default=_plain, sort_keys=True)
+    text = json.dumps([_VERSION, content], default=_plain, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -1,11 +1,14 @@
 """A simulation from Python."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from pandas import DataFrame
+from threadpoolctl import threadpool_limits
 
 from wardmesh.experiments.folder import claim, write_run
 from wardmesh.experiments.plan import Plan, RunOptions, make_plan
@@ -62,9 +65,23 @@ def simulate(
     """Run a consortium in this process, and write nothing. `options` are the fields of `RunOptions`."""
     named = {name: _path(rows) for name, rows in (sites or {}).items()}
     plan = make_plan(RunOptions(_path(schema), named, _path(test), _path(data), **options))
-    traces = Simulator(plan, keep=curve_batches(plan.batches)).run()
     predictions: dict[str, DataFrame] = {}
-    return Simulation(plan, traces, evaluate(plan, traces, predictions=predictions.__setitem__), predictions)
+    with _one_thread():
+        traces = Simulator(plan, keep=curve_batches(plan.batches)).run()
+        results = evaluate(plan, traces, predictions=predictions.__setitem__)
+    return Simulation(plan, traces, results, predictions)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The networks are small, so more threads only wait for each other. The caller gets its own back."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _path(value: Any) -> Any:

@@ -40,6 +40,8 @@ class RunOptions:
     epsilon: float = DEFAULT_EPSILON
     no_privacy: bool = False
     seed: int = 0
+    data_seed: int | None = None
+    """Fixes the records and the test patients apart from `seed`, so that seeds can share their test rows."""
 
     def __post_init__(self) -> None:
         self._check_sources()
@@ -83,6 +85,10 @@ class RunOptions:
         sites = {name: anchored(rows) for name, rows in self.sites.items()}
         files = {name: anchored(getattr(self, name)) for name in ("schema", "test", "data")}
         return replace(self, sites=sites, **files)
+
+    @property
+    def seed_of_data(self) -> int:
+        return self.seed if self.data_seed is None else self.data_seed
 
     @property
     def split_column(self) -> str | None:

@@ -85,7 +85,8 @@ def make_plan(options: RunOptions) -> Plan:
     can_be_private = _require_consent(options)
     source = load_source(options)
     # Each choice has its own random stream, so that another split or order holds out the same patients.
-    sampling, holding, splitting, ordering = np.random.default_rng(options.seed).spawn(4)
+    sampling, holding = np.random.default_rng(options.seed_of_data).spawn(2)
+    splitting, ordering = np.random.default_rng(options.seed).spawn(4)[2:]
     patients = patient_codes(source.records)
     names, homes = assign(source, options, patients, splitting)
     notes = list(source.notes)

@@ -73,6 +73,6 @@ def measure_references(options: RunOptions) -> References:
 
 
 def references(bench: Bench) -> list[References]:
-    """For each seed that any strategy runs under. A seed holds out the same patients under any split."""
+    """For each seed that any strategy runs under. The test rows are the same under any split."""
     most = replace(bench, seeds=max(bench.seeds, bench.baseline_seeds))
     return most.repeat(measure_references, {"": bench.options})[""]

@@ -81,7 +81,9 @@ def _cohort(options: RunOptions, extra: Wanted) -> Source:
     # Under --split the patients are the same however many hospitals they are dealt to.
     hospitals = options.hospitals if options.hospitals and not options.split else COHORT_HOSPITALS
     visits = options.rows or COHORT_VISITS
-    schema, frame = synthetic_cohort(visits, hospitals, options.seed, options.outcome or DEFAULT_OUTCOME)
+    schema, frame = synthetic_cohort(
+        visits, hospitals, options.seed_of_data, options.outcome or DEFAULT_OUTCOME
+    )
     source = _table("the built-in cohort", frame, schema, (*extra, "hospital"))
     return replace(source, hospitals=source.extra["hospital"])
 

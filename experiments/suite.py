@@ -68,6 +68,9 @@ def run_suite(name: str, bench: Bench, out: Path) -> Page:
     asked = request(name, bench)
     _require_free(out, asked)
     bench = replace(bench, options=prepared(bench.options))
+    if name in ("all", *ALL):
+        # Rows of a table can then be compared even where they have different numbers of seeds.
+        bench = replace(bench, options=replace(bench.options, data_seed=bench.options.seed))
     own_data = all(getattr(module, "OWN_DATA", False) for module in chosen.values())
     facts, cautions = ([], []) if own_data else _describe(bench)
     out.mkdir(parents=True, exist_ok=True)
@@ -100,6 +103,6 @@ def _describe(bench: Bench) -> tuple[list[str], list[str]]:
         privacy_terms(plan.budget),
         f"batches: {plan.batches}",
         f"seeds: {bench.seeds}{baselines}",
-        "± is a 95% interval over seeds",
+        "± is a 95% interval over seeds" + ", on fixed test rows" * (bench.options.data_seed is not None),
     ]
     return facts, [*[SYNTHETIC] * plan.schema.synthetic, *plan.notes]

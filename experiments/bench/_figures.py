@@ -43,7 +43,7 @@ def scores_table(
 
 def paper_table(rows: Mapping[str, tuple[float | None, float | None]], what: str = "Model") -> Table:
     cells: list[list[Cell]] = [
-        [name, *("not given" if figure is None else f"{figure:g}" for figure in pair)]
+        [name, *("not given" if figure is None else f"{figure:.3f}".removesuffix("0") for figure in pair)]
         for name, pair in rows.items()
     ]
     note = "Mennour (2025) measured on MIMIC-IV-ED, and gives no thresholds: compare patterns, not figures."

@@ -6,7 +6,7 @@ from typing import Any
 
 from wardmesh.experiments.plan import RunOptions
 from wardmesh.experiments.sources import load_source
-from wardmesh.experiments.study import MAX_DETAILED_HOSPITALS, Study, study, study_daemons
+from wardmesh.experiments.study import MAX_DETAILED_HOSPITALS, Detail, Study, studies, study_daemons
 from wardmesh.experiments.workbench import Bench, label
 from wardmesh.models.registry import DEFAULT_STRATEGY
 from wardmesh.streams.errors import InputError
@@ -49,7 +49,7 @@ def generative(bench: Bench) -> RunOptions:
 
 
 def run_scenarios(
-    bench: Bench, scenarios: Mapping[str, Changes], crippled: str, **switched_off: bool
+    bench: Bench, scenarios: Mapping[str, Changes], detail: Detail, crippled: str, **switched_off: bool
 ) -> dict[str, dict[str, list[Study]]]:
     """In each scenario: the contenders, a run that should fail, and real daemons if they were asked for."""
     if len(bench.plan.sites) > MAX_DETAILED_HOSPITALS:
@@ -62,10 +62,10 @@ def run_scenarios(
         for scenario, changes in scenarios.items()
         for name, options in variants.items()
     }
-    done = bench.repeat(study, runs)
+    done = studies(bench, runs, detail)
     if bench.daemons:
         ours = label(bench.options)
         real = {(scenario, f"{ours}, real daemons"): runs[scenario, ours] for scenario in scenarios}
         # Each of these is already a process for each hospital.
-        done |= replace(bench, runner=replace(bench.runner, workers=1)).repeat(study_daemons, real)
+        done |= replace(bench, runner=replace(bench.runner, workers=1)).repeat(study_daemons, real, detail)
     return {wanted: {name: s for (each, name), s in done.items() if each == wanted} for wanted in scenarios}

@@ -5,20 +5,20 @@ from dataclasses import replace
 from wardmesh.experiments.bench._figures import finals, paper_table, scores_table, sweep
 from wardmesh.experiments.page import Section
 from wardmesh.experiments.references import references
-from wardmesh.experiments.study import study
+from wardmesh.experiments.study import as_one_hospital, studies
 from wardmesh.experiments.workbench import Bench
 
 
 def run(bench: Bench) -> Section:
     at_once = {
-        name: replace(options, hospitals=1, split="even", batches=1, windows=None)
+        name: replace(as_one_hospital(options), batches=1, windows=None)
         for name, options in bench.contenders.items()
     }
-    done, marks = bench.repeat(study, at_once), references(bench)
+    done, marks = studies(bench, at_once), references(bench)
     rows = {
         "pooled DSN": [each.pooled for each in marks],
         "pooled boosting": [each.boosting for each in marks],
-        **{name: finals(studies) for name, studies in done.items()},
+        **{name: finals(seeded) for name, seeded in done.items()},
     }
     return Section(
         "Centralized",

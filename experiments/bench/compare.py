@@ -4,7 +4,7 @@ from wardmesh.experiments.bench import _figures as figures
 from wardmesh.experiments.evaluation import THRESHOLD_RULE
 from wardmesh.experiments.page import Section, spell
 from wardmesh.experiments.references import references
-from wardmesh.experiments.study import study
+from wardmesh.experiments.study import studies
 from wardmesh.experiments.workbench import Bench, label
 
 BASELINES = ("gan", "fedavg", "fedprox", "fedcil", "oracle")
@@ -20,8 +20,8 @@ PAPER = {
 
 def run(bench: Bench) -> Section:
     runs = {label(each): each for each in (bench.options, *map(bench.baseline, BASELINES))}
-    done, marks, ours = bench.repeat(study, runs), references(bench), label(bench.options)
-    strategies = {name: figures.finals(studies) for name, studies in done.items()}
+    done, marks, ours = studies(bench, runs), references(bench), label(bench.options)
+    strategies = {name: figures.finals(seeded) for name, seeded in done.items()}
     rows = strategies | {
         "alone": figures.finals(done[ours], "alone"),
         "alone, all history": [each.history for each in marks],

@@ -29,7 +29,7 @@ def run(bench: Bench) -> Section:
             exclusive[f"lowest {column} at one"] = {"split": f"apart:{column}"}
         elif values > 1:
             splits[f"by {column}"] = {"split": f"by:{column}", "hospitals": None}
-    done = run_scenarios(bench, splits | exclusive, "no peers", peers=False)
+    done = run_scenarios(bench, splits | exclusive, "diffusion", "no peers", peers=False)
     found = {
         split: {name: [s.diffusion for s in studies if s.diffusion] for name, studies in variants.items()}
         for split, variants in done.items()
@@ -82,8 +82,8 @@ def _spread(split: str, variants: Variants, ours: str) -> list[Block]:
     rows: list[list[Cell]] = []
     series = []
     for name, seeds in variants.items():
-        releases = min(len(each.mesh.spread) for each in seeds)
-        curve = [Estimate.of([each.mesh.spread[release] for each in seeds]) for release in range(releases)]
+        releases = min(len(each.spread) for each in seeds)
+        curve = [Estimate.of([each.spread[release] for each in seeds]) for release in range(releases)]
         mark = mean_of(home[: len(seeds)])
         well = (n + 1 for n, point in enumerate(curve) if point and mark and point.mean >= mark - WELL)
         rows.append([name, releases, next(well, "never"), curve[-1], mark])

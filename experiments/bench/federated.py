@@ -5,7 +5,7 @@ from dataclasses import replace
 from wardmesh.experiments.bench import _figures as figures
 from wardmesh.experiments.page import Section
 from wardmesh.experiments.references import references
-from wardmesh.experiments.study import study
+from wardmesh.experiments.study import studies
 from wardmesh.experiments.workbench import Bench
 
 PAPER = {
@@ -17,10 +17,10 @@ PAPER = {
 
 def run(bench: Bench) -> Section:
     at_once = {name: replace(each, batches=1, windows=None) for name, each in bench.contenders.items()}
-    done = bench.repeat(study, at_once)
+    done = studies(bench, at_once)
     lines = {
-        name: {size: figures.group_finals(seeds, "mesh") for size, seeds in figures.by_size(studies).items()}
-        for name, studies in done.items()
+        name: {size: figures.group_finals(seeds, "mesh") for size, seeds in figures.by_size(seeded).items()}
+        for name, seeded in done.items()
     }
     rows = {f"{name}, {size}": seeds for name, line in lines.items() for size, seeds in line.items()}
     return Section(

@@ -3,7 +3,7 @@
 from wardmesh.experiments.bench import _figures as figures
 from wardmesh.experiments.page import Section
 from wardmesh.experiments.references import references
-from wardmesh.experiments.study import study
+from wardmesh.experiments.study import studies
 from wardmesh.experiments.workbench import Bench
 
 PAPER = {
@@ -17,7 +17,7 @@ PAPER = {
 
 
 def run(bench: Bench) -> Section:
-    sizes = {name: figures.by_size(each) for name, each in bench.repeat(study, bench.contenders).items()}
+    sizes = {name: figures.by_size(each) for name, each in studies(bench, bench.contenders).items()}
     rows = {
         f"{name}, {size}": figures.group_finals(seeds, "mesh")
         for name, groups in sizes.items()

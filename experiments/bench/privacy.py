@@ -5,7 +5,7 @@ from dataclasses import replace
 from wardmesh.experiments.bench import _figures as figures
 from wardmesh.experiments.page import NO_GUARANTEE, Chart, Panel, Section, Series
 from wardmesh.experiments.references import references
-from wardmesh.experiments.study import study
+from wardmesh.experiments.study import studies
 from wardmesh.experiments.workbench import Bench, label
 from wardmesh.models.registry import DEFAULT_STRATEGY, strategy_named
 
@@ -16,10 +16,10 @@ def run(bench: Bench) -> Section:
     private = strategy_named(bench.options.strategy).private
     ours = replace(bench.options if private else bench.baseline(DEFAULT_STRATEGY), no_privacy=False)
     epsilons = sorted({*EPSILONS, ours.epsilon})
-    noised = bench.repeat(study, {epsilon: replace(ours, epsilon=epsilon) for epsilon in epsilons})
+    noised = studies(bench, {epsilon: replace(ours, epsilon=epsilon) for epsilon in epsilons})
     exact = {f"{ours.strategy}{NO_GUARANTEE}, no noise": replace(ours, no_privacy=True)}
     exact[label(bench.baseline("gan"))] = bench.baseline("gan")
-    levels = {name: figures.finals(studies) for name, studies in bench.repeat(study, exact).items()}
+    levels = {name: figures.finals(seeded) for name, seeded in studies(bench, exact).items()}
     levels["alone"] = figures.finals(noised[ours.epsilon], "alone")
     rows = {f"{ours.strategy}, ε = {epsilon:g}": figures.finals(each) for epsilon, each in noised.items()}
     marks = references(bench)

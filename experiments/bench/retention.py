@@ -32,7 +32,7 @@ def run(bench: Bench) -> Section:
     streams: dict[str, Changes] = {"as given": {}}
     for column in columns(bench, bench.drift_by, ("year", "age")):
         streams[f"by {column}"] = {"order": (column,)}
-    done = run_scenarios(bench, streams, "no replay", replay=False, peers=False)
+    done = run_scenarios(bench, streams, "retention", "no replay", replay=False, peers=False)
     found = {
         stream: {name: [s.retention for s in studies if s.retention] for name, studies in variants.items()}
         for stream, variants in done.items()

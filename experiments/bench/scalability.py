@@ -5,7 +5,7 @@ from dataclasses import replace
 from wardmesh.experiments.bench import _figures as figures
 from wardmesh.experiments.page import Block, Cell, Estimate, Section, Table
 from wardmesh.experiments.references import references
-from wardmesh.experiments.study import Study, study
+from wardmesh.experiments.study import Study, studies
 from wardmesh.experiments.workbench import Bench, label
 
 MEMBERS = (1, 5, 10, 20, 100)
@@ -24,13 +24,13 @@ def run(bench: Bench) -> Section:
         for name, options in bench.contenders.items()
         for count in counts
     }
-    done = bench.repeat(study, {key: each for key, each in runs.items() if key[1] < CROWD})
+    done = studies(bench, {key: each for key, each in runs.items() if key[1] < CROWD})
     crowds = {
         key: replace(each, batches=min(each.batches, CROWD_BATCHES), windows=None)
         for key, each in runs.items()
         if key[1] >= CROWD
     }
-    done |= replace(bench, seeds=1, baseline_seeds=1).repeat(study, crowds)
+    done |= studies(replace(bench, seeds=1, baseline_seeds=1), crowds)
     lines = {name: {float(n): figures.finals(done[name, n]) for n in counts} for name in bench.contenders}
     lines["alone"] = {n: figures.finals(done[label(bench.options), n], "alone") for n in counts}
     rows = {f"{name}, {count:g}": seeds for name, line in lines.items() for count, seeds in line.items()}
@@ -50,8 +50,8 @@ def run(bench: Bench) -> Section:
     return Section("Scalability", blocks)
 
 
-def _costs(studies: list[Study]) -> list[Cell]:
-    results = studies[0].results
-    seconds = Estimate.of([(each.cpu_seconds or 0) / len(results.sites) for each in studies])
+def _costs(seeded: list[Study]) -> list[Cell]:
+    results = seeded[0].results
+    seconds = Estimate.of([(each.cpu_seconds or 0) / len(results.sites) for each in seeded])
     sent = sum(site.bytes_sent for site in results.sites.values()) // len(results.sites)
     return [results.windows, seconds, sent // 1000]

@@ -1,11 +1,9 @@
 """Mennour's experiment 2: streams with no collaboration, at one hospital and at several apart."""
 
-from dataclasses import replace
-
 from wardmesh.experiments.bench import _figures as figures
 from wardmesh.experiments.page import Section
 from wardmesh.experiments.references import references
-from wardmesh.experiments.study import study
+from wardmesh.experiments.study import as_one_hospital, studies
 from wardmesh.experiments.workbench import Bench
 
 PAPER = {
@@ -17,16 +15,16 @@ PAPER = {
 
 
 def run(bench: Bench) -> Section:
-    single = {name: replace(each, hospitals=1, split="even") for name, each in bench.contenders.items()}
-    one, apart, marks = bench.repeat(study, single), bench.repeat(study, bench.contenders), references(bench)
-    sizes = {name: figures.by_size(studies) for name, studies in apart.items()}
-    rows = {f"{name}, one hospital": figures.finals(studies) for name, studies in one.items()}
+    single = {name: as_one_hospital(each) for name, each in bench.contenders.items()}
+    one, apart, marks = studies(bench, single), studies(bench, bench.contenders), references(bench)
+    sizes = {name: figures.by_size(seeded) for name, seeded in apart.items()}
+    rows = {f"{name}, one hospital": figures.finals(seeded) for name, seeded in one.items()}
     for name, groups in sizes.items():
         rows |= {f"{name}, {size}": figures.group_finals(seeds, "alone") for size, seeds in groups.items()}
     rows["alone, all history"] = [each.history for each in marks]
     whole = {
-        name: figures.group_curve([list(each.results.sites.values()) for each in studies], "mesh")
-        for name, studies in one.items()
+        name: figures.group_curve([list(each.results.sites.values()) for each in seeded], "mesh")
+        for name, seeded in one.items()
     }
     charts = [
         figures.sweep(

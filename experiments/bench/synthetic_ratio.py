@@ -4,7 +4,7 @@ from wardmesh.experiments.bench import _figures as figures
 from wardmesh.experiments.bench._scenarios import generative, with_settings
 from wardmesh.experiments.page import Section
 from wardmesh.experiments.references import references
-from wardmesh.experiments.study import study
+from wardmesh.experiments.study import studies
 from wardmesh.experiments.workbench import Bench, label
 
 PERCENTS = (0, 15, 30, 45, 60, 75)
@@ -17,7 +17,7 @@ def run(bench: Bench) -> Section:
         for name, options in contenders.items()
         for percent in PERCENTS
     }
-    done, usual = bench.repeat(study, runs), bench.repeat(study, contenders)
+    done, usual = studies(bench, runs), studies(bench, contenders)
     lines = {name: {float(p): figures.finals(done[name, p]) for p in PERCENTS} for name in contenders}
     rows: dict[str, figures.Seeds] = {}
     for name, line in lines.items():
