@@ -41,13 +41,7 @@ def check(
         findings.add(chunk)
         if print_rows:
             _print(chunk, agreed, header=number == 0)
-    if not findings.labels.total() and not findings.late_labels:
-        first = findings.examples[0] if findings.examples else None
-        cause = (
-            f"all {findings.reasons.total():,} are refused. Row {first.row}: {first.reason}"
-            if first
-            else "export it again"
-        )
+    if cause := findings.why_useless(agreed):
         raise InputError(f"{file}: no usable row; {cause}")
     findings.write(file, agreed, sys.stderr if print_rows else sys.stdout)
 
@@ -78,6 +72,15 @@ class _Findings:
         self.examples += chunk.refused[: _REFUSALS_SHOWN - len(self.examples)]
         for name, counts in chunk.quality.items():
             self.quality[name] = counts.plus(self.quality[name]) if name in self.quality else counts
+
+    def why_useless(self, schema: "Schema") -> str | None:
+        labelled = any(self.labels[code] for code in range(len(schema.classes)))
+        if labelled or self.late_labels or (self.labels and schema.id):
+            return None
+        if self.examples:
+            first = self.examples[0]
+            return f"{self.reasons.total():,} refused, as in row {first.row}: {first.reason}"
+        return f"{schema.label!r} is blank in every row; fill it in" if self.labels else "export it again"
 
     def write(self, file: Path, schema: "Schema", out: TextIO) -> None:
         late = f", {self.late_labels:,} late labels" if self.late_labels else ""

@@ -93,7 +93,7 @@ class _Profile:
 def draft_schema(path: Path, label: str | None = None) -> str:
     """The draft as TOML, with a comment for each column left out. Names and types are guesses."""
     with explained(path):
-        table = open_table(path, None, "learn")
+        table = open_table(path, None)
         headerless = sum(map(_is_number, table.names)) > len(table.names) / 3
         profiles = _profile(table, headerless)
     roles = _roles(profiles, label, path)

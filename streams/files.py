@@ -38,7 +38,7 @@ def read_chunks(
 ) -> Iterator[Checked]:
     """At least one chunk. A fault may show only at the end, so none is final until the last has come."""
     with explained(Path(path)):
-        yield from check_table(open_table(Path(path), schema, purpose), schema, absent, purpose, extra)
+        yield from check_table(open_table(Path(path), schema), schema, absent, purpose, extra)
 
 
 def read_file(
@@ -55,12 +55,12 @@ def read_file(
 def absent_columns(path: Path | str, schema: Schema) -> frozenset[str]:
     """Those of the schema's `columns` that the file lacks. One that lacks them all is a mistake."""
     with explained(Path(path)):
-        table = open_table(Path(path), schema, "learn")
+        table = open_table(Path(path), schema)
     present = locate(schema.columns, table)
     return frozenset(schema.columns.keys() - present) if present else frozenset()
 
 
-def open_table(path: Path, schema: Schema | None, purpose: Purpose) -> Table:
+def open_table(path: Path, schema: Schema | None) -> Table:
     """The content decides the format, since names mislead. Each format's library is loaded only if needed."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: not a regular file; name a file on disk")
@@ -88,8 +88,7 @@ def open_table(path: Path, schema: Schema | None, purpose: Purpose) -> Table:
         raise InputError(f"{path}: the file is empty; export it again")
     if re.match(r"(\[\s*)?\{", start) or {".jsonl", ".ndjson", ".json"} & set(path.suffixes):
         return json_lines_table(text, schema)
-    # Kept, blank lines keep the rows' numbers true; but nobody wants a prediction for one.
-    return delimited_table(text, schema, keep_blank_lines=purpose == "learn")
+    return delimited_table(text, schema)
 
 
 @contextmanager

@@ -58,7 +58,10 @@ def _fault(column: Column, out_of_range: bool) -> str:
     if not isinstance(column, Number):
         return "not 1/0, yes/no or true/false; recode the column"
     if not out_of_range:
-        return 'not numbers; correct them, or list a spelling of "missing" under `missing` in the schema'
+        return (
+            "not numbers; correct them, or give the schema the `unit` that follows them, "
+            'or list a spelling of "missing" under `missing`'
+        )
     unit = f" {column.unit}" if column.unit else ""
     return (
         f"outside the range {column.range[0]:g} to {column.range[1]:g}{unit}; convert the column if it is in "

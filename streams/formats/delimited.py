@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class _Layout:
     """The header and whatever stands over it."""
 
 
-def delimited_table(text: Text, schema: Schema | None, keep_blank_lines: bool) -> Table:
+def delimited_table(text: Text, schema: Schema | None) -> Table:
     layout = _find_layout(text, schema)
     # Each column of a piece has a fixed cost, so a wide file gets longer pieces.
     size = min(max(PIECE, len(layout.names) << 15), 4 * PIECE)
@@ -38,14 +39,22 @@ def delimited_table(text: Text, schema: Schema | None, keep_blank_lines: bool) -
     def blocks(places: Sequence[int]) -> Iterator[Block]:
         skip, row = layout.lines_above, layout.lines_above + 1
         for piece, progress in text.pieces(size, quote='"'):
-            body = piece.split("\n", skip)[skip:] if skip else [piece]
-            skip = 0
-            if body and body[0]:
-                parser = _Parser(text, layout, row)
-                yield parser.block(body[0], places, keep_blank_lines or len(layout.names) == 1, progress)
-                row += parser.rows_read
+            body, skip = "".join(piece.split("\n", skip)[skip:]) if skip else piece, 0
+            if not body or body.isspace():
+                row += body.count("\n")
+                continue
+            parser = _Parser(text, layout, row)
+            yield parser.block(_tidied(body, layout.separator), places, progress)
+            row += parser.rows_read
 
     return Table(str(text.path), layout.names, blocks, layout.separator, layout.separator != ",")
+
+
+def _tidied(lines: str, separator: str) -> str:
+    if separator == " ":  # Such files line their columns up, so a run of spaces is one separator.
+        lines = re.sub(r"(?m)^ +| +$|(?<= ) +", "", lines)
+    # Arrow would leave a blank line out of its count of rows. This way it reports one, and we skip it.
+    return re.sub(r"(?m)^\n", "\f\n", lines) if "\n\n" in lines or lines[:1] == "\n" else lines
 
 
 def _find_layout(text: Text, schema: Schema | None) -> _Layout:
@@ -70,7 +79,7 @@ def _find_layout(text: Text, schema: Schema | None) -> _Layout:
 
 def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
     """Rows, each with the line on which it ends."""
-    rows, reader = [], csv.reader(lines, delimiter=separator)
+    rows, reader = [], csv.reader((_tidied(line, separator) for line in lines), delimiter=separator)
     try:
         for row in reader:
             rows.append((row, reader.line_num))
@@ -79,16 +88,21 @@ def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
     return rows
 
 
+def _filled(row: list[str]) -> bool:
+    return any(map(str.strip, row))
+
+
 def _agree(rows: list[tuple[list[str], int]]) -> bool:
     """Whether most rows split into the same number of cells, and into more than one."""
-    widths = Counter(len(row) for row, _ in rows if row)
+    widths = Counter(len(row) for row, _ in rows if _filled(row))
     return any(width > 1 and count >= widths.total() / 2 for width, count in widths.items())
 
 
 def _fit(names: list[str], body: list[tuple[list[str], int]]) -> list[str]:
     """Allow for a separator that ends the header but no row, or every row but not the header."""
-    rows = [row for row, _ in body if any(row)]
-    if rows and all(len(row) == len(names) + 1 and not row[-1].strip() for row in rows):
+    rows = [row for row, _ in body if _filled(row)]
+    # One or two such rows may as well have a stray separator earlier, and an empty last cell.
+    if len(rows) > 2 and all(len(row) == len(names) + 1 and not row[-1].strip() for row in rows):
         return [*names, ""]
     if rows and not names[-1].strip() and all(len(row) == len(names) - 1 for row in rows):
         return names[:-1]
@@ -104,7 +118,7 @@ class _Parser:
         self._broken: list[Refusal] = []
         self.rows_read = 0
 
-    def block(self, piece: str, places: Sequence[int], keep_blank_lines: bool, progress: float) -> Block:
+    def block(self, piece: str, places: Sequence[int], progress: float) -> Block:
         names = [str(place) for place in range(len(self._layout.names))]
         quoted, content = '"' in piece, piece.encode()
         table = pyarrow.csv.read_csv(
@@ -113,7 +127,6 @@ class _Parser:
             pyarrow.csv.ParseOptions(
                 delimiter=self._layout.separator,
                 newlines_in_values=quoted,
-                ignore_empty_lines=not keep_blank_lines,
                 invalid_row_handler=self._refuse,
             ),
             pyarrow.csv.ConvertOptions(
@@ -140,7 +153,7 @@ class _Parser:
         if row.text.count("\n") > 1 and row.text.count(self._layout.separator) > 2 * row.expected_columns:
             reason = "a quote in it is never closed, and takes in the rows below"
         else:
-            reason = f"it has {row.actual_columns} cells where the header has {row.expected_columns}"
+            reason = f"the header has {row.expected_columns} cells and this row has {row.actual_columns}"
         if row.text.replace(self._layout.separator, "").strip():
             self._broken.append(Refusal(number, reason, {"text": row.text}))
         return "skip"
@@ -151,7 +164,7 @@ class _Parser:
         if content is None or b"\n" not in content.to_pybytes():
             return
         for row, cell in zip(rows, column.to_pylist(), strict=True):
-            breaks = sum(map(bool, (cell or "").split("\n")[1:]))
+            breaks = sum(bool(line.strip()) for line in (cell or "").split("\n")[1:])
             if breaks * per_row > 2 and cell.count(self._layout.separator) == breaks * per_row:
                 raise InputError(
                     f"{self._path}: row {row}: a quote takes in the rows below; close or remove it"

@@ -37,6 +37,16 @@ def test_a_file_without_a_header_takes_the_schemas(tmp_path):
         assert as_csv(read(tmp_path, content, schema)) == CLEAN
 
 
+def test_a_lone_long_row_is_not_taken_for_one_with_a_last_separator(tmp_path):
+    checked = read(tmp_path, HEADER + "\n11,p7,2024-01-02,36,6,3250,1,None,1,\n")
+    assert (len(checked.records), len(checked.refused)) == (0, 1)
+
+
+def test_columns_lined_up_with_spaces_never_shift(tmp_path):
+    checked = read(tmp_path, "  x   y\n  1   1 \n222   0\n      1\n", NUMBER)
+    assert (checked.records.values.tolist(), checked.refused[0].row) == ([[1], [222]], 4)
+
+
 def test_another_code_page_is_named_in_the_schema(tmp_path):
     schema = one_column({"type": "category", "values": ["Łódź"]}, encoding="cp1250")
     for encoding in ("cp1250", "utf-8"):
@@ -96,12 +106,12 @@ def test_short_long_and_cut_rows_are_refused_by_number(tmp_path):
     checked = read(tmp_path, content)
     assert checked.records.ids.tolist() == ["11", "13"]
     assert [(one.row, one.reason) for one in checked.refused] == [
-        (5, "it has 10 cells where the header has 9"),
-        (7, "it has 4 cells where the header has 9"),
+        (5, "the header has 9 cells and this row has 10"),
+        (7, "the header has 9 cells and this row has 4"),
     ]
     assert "38,25" in checked.refused[0].cells["text"]
     assert "38,25" not in repr(checked.refused)
-    with pytest.raises(InputError, match="10 cells"):
+    with pytest.raises(InputError, match="row 5: the header has 9"):
         read(tmp_path, content, purpose="predict")
 
 
