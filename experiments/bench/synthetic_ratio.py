@@ -7,7 +7,7 @@ from wardmesh.experiments.references import references
 from wardmesh.experiments.study import studies
 from wardmesh.experiments.workbench import Bench, label
 
-PERCENTS = (0, 15, 30, 45, 60, 75)
+PERCENTS = (0, 25, 50, 75)
 
 
 def run(bench: Bench) -> Section:

@@ -25,6 +25,12 @@ def tally(monkeypatch):
 
 
 @pytest.fixture
+def no_charts(monkeypatch):
+    """Drawing takes longer than a small run does."""
+    monkeypatch.setattr("wardmesh.experiments.charts.draw", lambda chart: b"<svg/>")
+
+
+@pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
     """Run `wardmesh` in this process, in a folder that holds schema.toml and visits.csv."""
     monkeypatch.chdir(tmp_path)

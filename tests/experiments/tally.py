@@ -74,6 +74,7 @@ class Tally(Strategy):
 
 
 class OpenTally(Tally):
+    name = "counts"
     private = False
 
 
@@ -87,3 +88,14 @@ def stand_ins():
 
 def stand_in():
     registry.STRATEGIES.update(stand_ins())
+
+
+def install(entry_points, folder):
+    """Leave in `folder` what pip would for a package with these entry points."""
+    (about := folder / "plugin-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: plugin\nVersion: 1\n")
+    groups = [
+        f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in entries.items())
+        for group, entries in entry_points.items()
+    ]
+    (about / "entry_points.txt").write_text("".join(groups))

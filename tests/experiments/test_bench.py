@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 from distributed import Client, LocalCluster
 
-from tests.experiments.tally import stand_in
+from tests.experiments.tally import install, stand_in
 from tests.experiments.visits import visits
 from wardmesh.experiments.jobs import Runner, fingerprint
 from wardmesh.experiments.page import Estimate
@@ -76,7 +77,7 @@ def test_all_runs_every_benchmark_with_the_papers_gan_in_each(command):
     assert (sections("other")["compare"], set(Path("out/jobs").iterdir())) == (sections()["compare"], jobs)
 
 
-def test_retention_sees_a_model_forget(command):
+def test_retention_sees_a_model_forget(command, no_charts):
     visits(6000).to_csv("visits.csv", index=False)
     command(f"bench retention {OWN} --seeds 2 --hospitals 2 --out out")
     rows = first_table("retention")
@@ -86,7 +87,7 @@ def test_retention_sees_a_model_forget(command):
     assert abs(rows["as given", "replay, no replay"]["Backward transfer"]["mean"]) < 0.05
 
 
-def test_diffusion_sees_a_model_with_no_peers(command):
+def test_diffusion_sees_a_model_with_no_peers(command, no_charts):
     visits(6000).to_csv("visits.csv", index=False)
     command(f"bench diffusion {OWN} --seeds 1 --hospitals 4 --differ-by age --out out")
     rows = first_table("diffusion")
@@ -94,12 +95,27 @@ def test_diffusion_sees_a_model_with_no_peers(command):
     assert rows["by age", "replay, no peers"]["Gain"]["mean"] == 0
 
 
+def test_real_daemons_agree_with_the_simulator(command, no_charts, tmp_path, monkeypatch):
+    strategies = {"wardmesh.strategies": {"counts": "tests.experiments.tally:OpenTally"}}
+    install(strategies | {"wardmesh.classifiers": {"bayes": "tests.experiments.tally:Bayes"}}, tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2])]))
+    ended = command(
+        f"bench retention {OWN} --strategy counts --no-privacy --hospitals 2 --seeds 1 --daemons --out out"
+    )
+    assert ended.code == 0, ended.err
+    rows = first_table("retention")
+    for stream in ("as given", "by age"):
+        real, simulated = rows[stream, "counts†, real daemons"], rows[stream, "counts†"]
+        assert real | {"Stream": "", "Strategy": ""} == simulated | {"Stream": "", "Strategy": ""}
+
+
 def test_a_misspelt_name_gets_a_hint(command):
     ended = command("bench retension")
     assert (ended.code, "did you mean 'retention'" in ended.err) == (2, True)
 
 
-def test_a_dask_cluster_gives_the_same_results(command):
+def test_a_dask_cluster_gives_the_same_results(command, no_charts):
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
         client.run(stand_in)

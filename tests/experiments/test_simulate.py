@@ -16,7 +16,7 @@ def results():
     return json.loads(Path("run/results.json").read_text())
 
 
-def test_the_default_strategy_learns_the_built_in_cohort_and_says_that_it_is_synthetic(command):
+def test_the_default_strategy_learns_the_built_in_cohort_and_says_that_it_is_synthetic(command, no_charts):
     ended = command("simulate --rows 3000 --hospitals 2 --batches 2")
     (run,) = Path("runs").iterdir()
     found = json.loads((run / "results.json").read_text())
@@ -30,7 +30,7 @@ def test_the_default_strategy_learns_the_built_in_cohort_and_says_that_it_is_syn
     assert "Synthetic data" in ended.out and "Synthetic data" in (run / "report.html").read_text()
 
 
-def test_the_scores_can_be_worked_out_again_from_the_files(command, tally):
+def test_the_scores_can_be_worked_out_again_from_the_files(command, no_charts, tally):
     assert command(f"{OWN} --data visits.csv").code == 0
     truth = pd.read_csv("run/test.csv").admitted == "yes"
     for name, site in results()["sites"].items():
@@ -48,7 +48,7 @@ def test_the_test_rows_have_no_say_in_a_threshold(tally):
     assert thresholds(visits(90, seed=1)) == thresholds(visits(50, seed=2).assign(admitted="yes"))
 
 
-def test_a_run_overwrites_nothing(command, tally):
+def test_a_run_overwrites_nothing(command, no_charts, tally):
     command(f"{OWN} --data visits.csv")
     before, ended = results(), command(f"{OWN} --data visits.csv --seed 1")
     assert (ended.code, results()) == (2, before)
@@ -72,7 +72,7 @@ def test_fewer_rows_than_batches_and_one_class_in_the_test_rows(tally):
     assert "need test rows of two classes" in run.html()
 
 
-def test_a_strategy_with_no_guarantee_needs_consent_and_is_marked(command, tally):
+def test_a_strategy_with_no_guarantee_needs_consent_and_is_marked(command, no_charts, tally):
     assert command(f"{OWN} --data visits.csv --strategy fedavg").code == 2
     ended = command(f"{OWN} --data visits.csv --strategy fedavg --no-privacy --set peers=false --set a.b=x")
     assert "mesh†" in ended.out and "† Shares without a privacy guarantee" in ended.out
