@@ -18,7 +18,7 @@ Out = Annotated[Path | None, Option(metavar="DIR", help="Where the results go.  
 
 
 def _run_options(
-    more_mimic: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
+    more_mimic: Annotated[Path | None, Argument(hidden=True, metavar="ROOT")] = None,
     schema: Annotated[Path | None, Option(metavar="FILE", help="The schema of your own data.")] = None,
     site: Annotated[
         list[Path] | None, Option(metavar="FILE", help="One hospital's records; repeat it for each.")
@@ -67,13 +67,13 @@ def _run_options(
 
     # An option takes a fixed number of values, so the second root of `--mimic A B` comes as an argument.
     if more_mimic and not mimic:
-        raise InputError(f"unexpected argument {more_mimic[0]}; each file needs its own --site or --data")
+        raise InputError(f"unexpected argument {more_mimic}; each file needs its own --site or --data")
     return RunOptions(
         schema=schema,
         sites=_named(site or []),
         test=test,
         data=data,
-        mimic=(*(mimic or ()), *(more_mimic or ())),
+        mimic=tuple(root for root in (*(mimic or ()), more_mimic) if root),
         outcome=outcome,
         hospitals=hospitals,
         split=split,

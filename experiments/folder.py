@@ -26,6 +26,8 @@ def claim(out: Path | None, plan: Plan) -> Iterator[Path]:
     if out is None:
         RUNS.mkdir(exist_ok=True)
         out = RUNS / Path(mkdtemp(prefix=f"{datetime.now():%Y%m%d-%H%M%S}-", dir=RUNS)).name
+    if out.is_file():
+        raise InputError(f"--out {out} is a file; name a folder")
     for name in (*OUTPUTS, *["test.csv"] * plan.test_is_held_out):
         if (out / name).exists():
             raise InputError(

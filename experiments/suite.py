@@ -30,6 +30,9 @@ ALL = (
     "diffusion",
     "privacy",
 )
+AMPLE_TEST_ROWS = 5000
+"""So many test rows are kept for every seed, so that rows of a table compare even with different numbers of
+seeds. Fewer are drawn anew for each, since that draw is then most of the doubt that an interval must show."""
 
 
 class Findings(BaseModel):
@@ -68,8 +71,7 @@ def run_suite(name: str, bench: Bench, out: Path) -> Page:
     asked = request(name, bench)
     _require_free(out, asked)
     bench = replace(bench, options=prepared(bench.options))
-    if name in ("all", *ALL):
-        # Rows of a table can then be compared even where they have different numbers of seeds.
+    if name in ("all", *ALL) and len(bench.plan.test) >= AMPLE_TEST_ROWS:
         bench = replace(bench, options=replace(bench.options, data_seed=bench.options.seed))
     own_data = all(getattr(module, "OWN_DATA", False) for module in chosen.values())
     facts, cautions = ([], []) if own_data else _describe(bench)
