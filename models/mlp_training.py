@@ -26,7 +26,7 @@ class Training(Document):
     batch_size: int | None = Field(None, ge=1)
     """By default it grows with the records, so that a small table still gets enough steps."""
     optimiser: Literal["sgd", "momentum", "adam"] = "momentum"
-    rate: float = Field(0.03, gt=0, le=10)
+    rate: float = Field(0.2, gt=0, le=10)
     penalty: float = Field(1e-3, ge=0, le=1)
     """It weighs half the squared weights."""
     mu: float = Field(0.0, ge=0, le=10)

@@ -14,9 +14,10 @@ from wardmesh.models.strategy import Context
 from wardmesh.streams.documents import validate
 from wardmesh.streams.records import Records
 
-_SLOWEST = 0.1  # of the first rate, so that a node that runs for years still learns
+_SLOWEST = 0.05  # of the first rate, so that a node that runs for years still learns
 
-PRESETS: dict[str, dict[str, Any]] = {
+Presets = dict[str, dict[str, Any]]
+PRESETS: Presets = {
     "walia": {
         "hidden": (),
         "rounds": 20,
@@ -45,19 +46,24 @@ class FedAvgSettings(RoundSettings, Training):
     preset: Literal["walia", "uma"] | None = None
     """A paper's settings, under those that are given."""
     hidden: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field((32,), max_length=8)
-    decay: float = Field(0.97, gt=0, le=1)
+    decay: float = Field(0.93, gt=0, le=1)
     """What each round multiplies the rate by."""
     smote: bool = False
     masked: bool | None = None
+    """By default, from the moment that the roster has three members."""
+
+    presets: ClassVar[Presets] = PRESETS
 
     @model_validator(mode="before")
     @classmethod
     def _fill_in_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {**PRESETS.get(str(given.get("preset")), {}), **given}
+        return {**cls.presets.get(str(given.get("preset")), {}), **given}
 
 
 class FedProxSettings(FedAvgSettings):
-    mu: float = Field(0.1, ge=0, le=10)
+    mu: float = Field(0.01, ge=0, le=10)
+
+    presets: ClassVar[Presets] = {**PRESETS, "walia": {**PRESETS["walia"], "mu": 0.1}}
 
 
 class Perceptron(Learner):

@@ -1,6 +1,5 @@
 """FedCIL (Qi, Zhao and Li, ICLR 2023) for tables, with a window as a task and no server."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,17 +7,29 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
+from wardmesh.models.averaging.messages import Update
 from wardmesh.models.averaging.strategy import Averaging, Learner, RoundSettings
 from wardmesh.models.dsn import softmax
 from wardmesh.models.encoding import Encoding, Floats
-from wardmesh.models.gan.duel import ROWS, Counts, Duel, Pair, Pool, class_shares, real_or_fake
+from wardmesh.models.gan.duel import (
+    ROWS,
+    Counts,
+    Duel,
+    Pace,
+    Pair,
+    Pool,
+    class_shares,
+    real_or_fake,
+    steps_for,
+)
 from wardmesh.models.mlp import MLP, Weights
 from wardmesh.models.strategy import Context
 from wardmesh.streams.documents import validate
 from wardmesh.streams.records import Records
 
 _RAREST = 1e-6
-K = dict(s=1.3, first=3, p=0.5, floor=0.1, aux=0.0, cw=1.0, cp=0.3, pd=1)
+_SLOWEST = 0.1
+K = {"s": 1.3, "p": 0.5, "lp": 1, "cw": 1.0, "cg": 0.3, "cd": 0.1}
 
 
 class FedCILSettings(RoundSettings):
@@ -37,9 +48,9 @@ class FedCILSettings(RoundSettings):
 class AuxiliaryGan(Learner):
     """A GAN whose discriminator also has a class head, which is the classifier.
 
-    The weights are the generator's, the discriminator's, and each class's prevalence. The head is trained
-    with the log of the share at which each class is drawn added to its scores, and serves with the log of
-    the prevalence instead. So neither rare classes nor balanced consolidation distort the risks.
+    The weights are the generator's, the discriminator's, and each class's prevalence, whose log is added
+    to the head's scores to serve. In training they are shifted by how much more often each class is drawn
+    than it occurs, so that neither drawing rare classes more nor balanced consolidation distorts the risks.
     """
 
     def __init__(self, encoding: Encoding, settings: FedCILSettings) -> None:
@@ -58,56 +69,56 @@ class AuxiliaryGan(Learner):
         pair, prevalence = self._split(start)
         new = np.bincount(records.labels, minlength=self._classes) / len(records)
         frozen, old = self._split(past) if past is not None else (pair, np.zeros(self._classes))
-        size = math.sqrt(np.clip(len(records), 50, 1e5))
-        steps = math.ceil(settings.effort * K["s"] * size * (1 if number else K["first"]))
+        steps = steps_for(len(records), K["s"] * settings.effort, first=not number)
         pool = Pool.of(generator, records, frozen.generator, new, old, steps * ROWS, rng)
         if not number:
             pair = pair._replace(generator=generator.match(pair.generator, pool.cells[0]))
         elif settings.generated_consistency or settings.real_consistency or settings.shared_classification:
             shared = generator.cells(pair.generator, pool.labels, pool.noise)
             pool = replace(pool, cells=np.stack([pool.cells[0], shared]))
-        pace = max((number + 1) ** -K["p"], K["floor"])
-        pair = self._duel.train(
-            pair, pool, steps, rng, partial(self._judge, class_shares(new + old)), pace, pace ** K["pd"]
+        own = old + max(1 / (number + 1), _SLOWEST) * (new - old) if old.any() else new
+        shift = _log(class_shares(new + old)) + (_log(prevalence) - _log(own) if number else 0)
+        pace = max((number + 1) ** -K["p"], _SLOWEST)
+        return _join(
+            self._duel.train(pair, pool, steps, rng, Pace(pace, pace * K["lp"]), partial(self._judge, shift)),
+            own,
         )
-        return _join(pair, prevalence + max(1 / (number + 1), K["floor"]) * (new - prevalence))
 
-    def refine(self, averaged: Weights, updates: Sequence[Weights], rng: np.random.Generator) -> Weights:
+    def refine(self, averaged: Weights, updates: Sequence[Update], rng: np.random.Generator) -> Weights:
         """Consolidation: train the average on class-balanced rows from every contributor's generator."""
         steps, generator = self._settings.consolidation_steps, self._duel.generator
-        pair, prevalence = self._split(averaged)
-        if len(updates) == 1 or not steps or not prevalence.any():
+        pairs, prevalences = zip(*(self._split(update.weights) for update in updates), strict=True)
+        counts = np.array([own * update.records for own, update in zip(prevalences, updates, strict=True)])
+        present = counts.any(axis=0)
+        if len(updates) == 1 or not steps or not present.any():
             return averaged
-        shares = (prevalence > 0) / np.count_nonzero(prevalence)
-        labels = rng.choice(self._classes, min(steps, 50) * ROWS, p=shares)
+        # Within a class, members weigh by their records of it, as they would in the pooled rows.
+        chances = counts / np.where(present, counts.sum(axis=0), 1) / present.sum()
+        drawn = rng.choice(chances.size, min(steps, 50) * ROWS, p=chances.ravel())
+        owners, labels = np.divmod(np.sort(drawn), self._classes)
         noise = generator.noise(len(labels), rng)
-        parts = zip(updates, *(np.array_split(each, len(updates)) for each in (labels, noise)), strict=True)
-        cells = np.concatenate(
-            [generator.cells(self._split(own)[0].generator, *rest) for own, *rest in parts]
-        )
+        parts = [(pairs[owner].generator, owners == owner) for owner in np.unique(owners)]
+        cells = np.concatenate([generator.cells(weights, labels[its], noise[its]) for weights, its in parts])
+        pair, prevalence = self._split(averaged)
+        judge = partial(self._judge, _log(chances.sum(axis=0)))
         pool = Pool(labels, noise, cells[None])
-        return _join(
-            self._duel.train(
-                pair, pool, steps, rng, partial(self._judge, shares), K["cp"], K["cp"] * K.get("cd", 1)
-            ),
-            prevalence,
-        )
+        return _join(self._duel.train(pair, pool, steps, rng, Pace(K["cg"], K["cd"]), judge), prevalence)
 
     def classifier(self, weights: Weights) -> MLP:
         pair, prevalence = self._split(weights)
         layers = self._duel.discriminator
         head = layers.carry_outputs(pair.discriminator, np.arange(self._classes, 2 * self._classes))
-        head[-self._classes :] += np.log(prevalence + _RAREST)
+        head[-self._classes :] += _log(prevalence)
         return MLP(self.encoding, layers.sizes[1:-1], head)
 
     def carry(self, weights: Weights, before: Encoding) -> Weights:
         pair, prevalence = AuxiliaryGan(before, self._settings)._split(weights)
         return _join(self._duel.carry(pair, before), prevalence)
 
-    def _judge(self, shares: Counts, scores: Floats, classes: Floats) -> tuple[Floats, Floats]:
+    def _judge(self, shift: Floats, scores: Floats, classes: Floats) -> tuple[Floats, Floats]:
         settings = self._settings
         its, theirs = real_or_fake(scores[..., : self._classes], classes)
-        heads = scores[..., self._classes :] + np.log(shares + _RAREST).astype(np.float32)
+        heads = scores[..., self._classes :] + shift
         risks = softmax(heads.reshape(-1, self._classes)).reshape(heads.shape)
         slopes = np.zeros_like(risks)
         generated, real, *shared = risks
@@ -116,15 +127,17 @@ class AuxiliaryGan(Learner):
             slopes[0] = settings.generated_consistency * (generated - shared[0])
             slopes[2] = settings.real_consistency * (shared[0] - real)
             slopes[2] += settings.shared_classification * (shared[0] - classes)
-        return np.concatenate([its, K["cw"] * slopes], axis=2), np.hstack(
-            [theirs, K["aux"] * (generated - classes)]
-        )
+        return np.concatenate([its, K["cw"] * slopes], axis=2), np.hstack([theirs, np.zeros_like(theirs)])
 
     def _split(self, weights: Weights) -> tuple[Pair, Counts]:
         generator, discriminator, prevalence = np.split(
             weights, [self._duel.generator.layers.size, -self._classes]
         )
         return Pair(generator, discriminator), prevalence.clip(0, 1).astype(np.float64)
+
+
+def _log(shares: Counts) -> Floats:
+    return np.log(shares + _RAREST).astype(np.float32)
 
 
 def _join(pair: Pair, prevalence: Counts) -> Weights:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from wardmesh.models.averaging.messages import (
@@ -35,7 +35,7 @@ class Contributor(Protocol):
 
     def train(self, start: Shared) -> Weights: ...
 
-    def refine(self, averaged: Weights, updates: Mapping[str, Update], number: int) -> Weights:
+    def refine(self, averaged: Weights, updates: Sequence[Update], number: int) -> Weights:
         """What a server would do to the average of plain updates before handing it out."""
 
 
@@ -194,7 +194,8 @@ class Rounds:
         updates = {name: held[name] for name in agreed.contributors}
         if round.secrets:
             return round.unmask(agreed, updates, sorted(self._of(Reveal.kind, round).items()))
-        return self._contributor.refine(average(updates.values()), updates, self.shared.number)
+        plain = list(updates.values())
+        return self._contributor.refine(average(plain), plain, self.shared.number)
 
     def _finish(self, round: Round, agreed: Vote, weights: Weights) -> None:
         self.current = None

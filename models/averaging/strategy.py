@@ -42,7 +42,7 @@ class Learner(ABC):
     ) -> Weights:
         """One round's work, after `number` rounds. `past` is its last result of an earlier window."""
 
-    def refine(self, averaged: Weights, updates: Sequence[Weights], rng: np.random.Generator) -> Weights:
+    def refine(self, averaged: Weights, updates: Sequence[Update], rng: np.random.Generator) -> Weights:
         return averaged
 
     @abstractmethod
@@ -176,10 +176,8 @@ class Averaging(Strategy):
         self._weights["own"] = own
         return own
 
-    def refine(self, averaged: Weights, updates: Mapping[str, Update], number: int) -> Weights:
-        return self._learner.refine(
-            averaged, [update.weights for update in updates.values()], self._rng(number)
-        )
+    def refine(self, averaged: Weights, updates: Sequence[Update], number: int) -> Weights:
+        return self._learner.refine(averaged, updates, self._rng(number))
 
     def _advance(self, *, overdue: bool = False) -> Effects:
         effects = self._rounds.advance(overdue=overdue)
@@ -200,7 +198,6 @@ class Averaging(Strategy):
             weights = self._learner.train(
                 weights, past, records, number, self._rng(number, self.context.name)
             )
-            weights = self._learner.refine(weights, [weights], self._rng(number))
         return weights
 
     def _masks(self, members: tuple[str, ...]) -> bool:

@@ -1,5 +1,6 @@
 """Adversarial training of a generator against a discriminator, on new records and replayed ones."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -16,11 +17,12 @@ from wardmesh.streams.records import Records
 
 ROWS = 128
 UNITS = 64
-_MOST_POOLED = 8192
+_MOST_POOLED_CELLS = 1 << 21
+_GENERATOR_RATE, _DISCRIMINATOR_RATE = 0.005, 0.01
+_PENALTY = 0.005
 _BETAS = (0.5, 0.99)
 _SMOOTHING = 0.05
 """The newest weights' share in the running mean that is kept: adversaries circle around their optimum."""
-K = dict(lg=0.005, ld=0.01, wd=0.01)
 
 Counts = NDArray[np.float64]
 
@@ -32,6 +34,13 @@ to the slope of its own loss in all the scores, and of the generator's loss in t
 class Pair(NamedTuple):
     generator: Weights
     discriminator: Weights
+
+
+class Pace(NamedTuple):
+    """What each side's rate is multiplied by."""
+
+    generator: float
+    discriminator: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +68,8 @@ class Pool:
         rng: np.random.Generator,
     ) -> Self:
         """A class's rows come from `records` and from the generator `past` as `new` stands to `old`."""
-        labels = rng.choice(len(new), min(rows, _MOST_POOLED), p=class_shares(new + old))
+        rows = min(rows, _MOST_POOLED_CELLS // len(generator.encoding.sizes))
+        labels = rng.choice(len(new), rows, p=class_shares(new + old))
         noise = generator.noise(len(labels), rng)
         fresh = rng.random(len(labels)) * (new + old)[labels] < new[labels]
         cells = np.empty((len(labels), len(generator.encoding.sizes)), np.intp)
@@ -69,6 +79,11 @@ class Pool:
             chosen = np.resize(rng.permutation(np.flatnonzero(records.labels == label)), its.sum())
             cells[its] = generator.encoding.cells(records.values[chosen])
         return cls(labels, noise, cells[None])
+
+
+def steps_for(records: float, factor: float, *, first: bool) -> int:
+    """Training grows with the root of the records, and is three times as long from untrained weights."""
+    return math.ceil(factor * math.sqrt(np.clip(records, 50, 1e5)) * (3 if first else 1))
 
 
 def class_shares(counts: Counts) -> Counts:
@@ -91,6 +106,7 @@ class Duel:
         self.generator = Generator(encoding)
         self.discriminator = Layers(encoding.width, UNITS, outputs)
         self._view = View(encoding)
+        self._classes = np.eye(len(encoding.schema.classes), dtype=np.float32)
 
     def initial(self, rng: np.random.Generator) -> Pair:
         return Pair(self.generator.layers.initial(rng), self.discriminator.initial(rng))
@@ -101,32 +117,20 @@ class Duel:
         pool: Pool,
         steps: int,
         rng: np.random.Generator,
+        pace: Pace,
         judge: Judge = real_or_fake,
-        pace: float = 1.0,
-        dpace: float = 1.0,
     ) -> Pair:
-        forger, critic = start.generator.copy(), start.discriminator.copy()
-        smoothed = Pair(forger.copy(), critic.copy())
+        pair, smoothed = (Pair(*map(np.copy, start)) for _ in range(2))
         optimisers = [VectorAdam(len(weights), _BETAS) for weights in start]
-        classes = np.eye(len(self.encoding.schema.classes), dtype=np.float32)
         for step in range(steps):
-            rows = rng.integers(len(pool.labels), size=ROWS)
-            draw = self.generator.draw(forger, pool.labels[rows], pool.noise[rows])
-            features = self._view.features(np.concatenate([draw.cells, *pool.cells[:, rows]]))
-            trace = self.discriminator.forward(critic, features)
-            its, theirs = judge(trace[-1].reshape(-1, ROWS, trace[-1].shape[1]), classes[pool.labels[rows]])
-            pulled = self.discriminator.input_gradient(critic, [part[:ROWS] for part in trace], theirs / ROWS)
-            gradients = (
-                self.generator.gradient(forger, draw, self._view.pull(pulled)),
-                self.discriminator.gradient(critic, trace, its.reshape(trace[-1].shape) / ROWS)
-                + K["wd"] * critic,
+            gradients = self._gradients(pair, pool, rng.integers(len(pool.labels), size=ROWS), judge)
+            rates = (
+                pace.generator * _GENERATOR_RATE * min((step + 1) / 10, 1 - 0.9 * step / steps),
+                pace.discriminator * _DISCRIMINATOR_RATE,
             )
-            rates = (pace * K["lg"] * min((step + 1) / 10, 1 - 0.9 * step / steps), dpace * K["ld"])
-            for weights, mean, optimiser, gradient, rate in zip(
-                (forger, critic), smoothed, optimisers, gradients, rates, strict=True
-            ):
-                weights -= rate * optimiser.direction(gradient)
-                mean += max(_SMOOTHING, 4 / (steps + 4)) * (weights - mean)
+            for side, optimiser in enumerate(optimisers):
+                pair[side][:] -= rates[side] * optimiser.direction(gradients[side])
+                smoothed[side][:] += max(_SMOOTHING, 4 / (steps + 4)) * (pair[side] - smoothed[side])
         return smoothed
 
     def carry(self, pair: Pair, before: Encoding) -> Pair:
@@ -136,4 +140,18 @@ class Duel:
         return Pair(
             self.generator.carry(pair.generator, before.cell_keys),
             layers.carry_inputs(pair.discriminator, sources),
+        )
+
+    def _gradients(self, pair: Pair, pool: Pool, rows: Indices, judge: Judge) -> Pair:
+        layers, weights, labels = self.discriminator, pair.discriminator, pool.labels[rows]
+        draw = self.generator.draw(pair.generator, labels, pool.noise[rows])
+        trace = layers.forward(
+            weights, self._view.features(np.concatenate([draw.cells, *pool.cells[:, rows]]))
+        )
+        scores = trace[-1]
+        its, theirs = judge(scores.reshape(-1, ROWS, scores.shape[1]), self._classes[labels])
+        pulled = layers.input_gradient(weights, [part[:ROWS] for part in trace], theirs / ROWS)
+        return Pair(
+            self.generator.gradient(pair.generator, draw, self._view.pull(pulled)),
+            layers.gradient(weights, trace, its.reshape(scores.shape) / ROWS) + _PENALTY * weights,
         )

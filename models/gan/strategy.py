@@ -11,7 +11,7 @@ from wardmesh.models.classifier import Model, State
 from wardmesh.models.dsn import DSN
 from wardmesh.models.dsn_training import Lesson, train
 from wardmesh.models.encoding import Encoding
-from wardmesh.models.gan.duel import ROWS, Duel, Pair, Pool
+from wardmesh.models.gan.duel import ROWS, Duel, Pace, Pair, Pool, steps_for
 from wardmesh.models.gan.source import Source, sample
 from wardmesh.models.strategy import RELEASE, Context, Effects, Message, Rejected, Send, Strategy, Window
 from wardmesh.streams.documents import Document, validate
@@ -20,7 +20,9 @@ from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
 
 _DSN_ROWS = 128
-K = dict(gs=3.5, first=3, gp=0.5, ds=1.5, dr=0.01, dp=0.5, pen=10)
+_DSN_RATE = 0.01
+_DSN_PENALTY = 10.0  # over the number of records, as for the pooled DSN
+_GAN_STEPS, _DSN_STEPS = 3.5, 1.5
 
 
 class GanSettings(Document):
@@ -61,7 +63,7 @@ class Gan(Strategy):
         rng, generator = self._rng(), self._duel.generator
         new = np.bincount(batch.labels, minlength=len(self._counts)).astype(np.float64)
         old = self._counts * self._settings.replay
-        steps = self._steps(K["gs"] * (1 if self._seen else K["first"]), len(batch))
+        steps = steps_for(len(batch), _GAN_STEPS * self._settings.effort, first=not self._seen)
         pool = Pool.of(generator, batch, self._pair.generator, new, old, steps * ROWS, rng)
         self._past = Source(self._pair.generator, old) if old.any() else None
         if not self._seen:
@@ -72,7 +74,7 @@ class Gan(Strategy):
             self._seen + len(batch),
         )
         # The less of its history is new, the less the generator has to move; each move blurs the rest.
-        self._pair = self._duel.train(self._pair, pool, steps, rng, pace=(len(batch) / self._seen) ** K["gp"])
+        self._pair = self._duel.train(self._pair, pool, steps, rng, Pace(math.sqrt(len(batch) / self._seen)))
         self._alone, self._stale = self._teach(self._alone, []), True
         return ()
 
@@ -160,18 +162,15 @@ class Gan(Strategy):
         known = self._seen + sum(peer.counts.sum() for peer in peers)
         # Each member is taken to bring as large a part of its history as this one does.
         novelty = len(self._batch) / self._seen if self._seen else 1.0
-        steps = self._steps(K["ds"] * (K["first"] if novelty == 1 else 1), len(self._batch) or known)
+        steps = steps_for(len(self._batch) or known, _DSN_STEPS * self._settings.effort, first=novelty == 1)
         lessons = [Lesson.of(self._batch, schema, 1 - share)]
         if sources and share:
             generated = sample(
                 self._duel.generator, sources, math.ceil(min(steps * _DSN_ROWS * share, 1e5)), rng
             )
             lessons.append(Lesson.of(generated, schema, share))
-        rate = K["dr"] * novelty ** K["dp"]
-        return train(dsn, lessons, rng, steps=steps, rate=rate, penalty=K["pen"] / known, rows=_DSN_ROWS)
-
-    def _steps(self, factor: float, records: float) -> int:
-        return math.ceil(self._settings.effort * factor * math.sqrt(np.clip(records, 50, 1e5)))
+        rate = _DSN_RATE * novelty**0.75
+        return train(dsn, lessons, rng, steps=steps, rate=rate, penalty=_DSN_PENALTY / known, rows=_DSN_ROWS)
 
     def _rng(self) -> np.random.Generator:
         self._draws += 1

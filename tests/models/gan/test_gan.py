@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+
+from tests.models.averaging.wards import GROWN, SCHEMA, Wards, accuracy, visits
+from wardmesh.models.encoding import Encoding
+from wardmesh.models.gan.generator import Generator
+from wardmesh.models.gan.view import View
+from wardmesh.models.strategy import Message, Rejected
+from wardmesh.protocol.codec import pack
+from wardmesh.streams.errors import InputError
+
+
+@pytest.fixture(scope="module")
+def release():
+    wards = Wards("gan", "ab")
+    wards.close(1, {"b": visits(400, 0)})
+    return wards.bodies("release")[0]
+
+
+def test_the_generators_gradient_is_that_of_its_chances():
+    generator, rng = Generator(Encoding(SCHEMA)), np.random.default_rng(0)
+    weights, labels, noise = generator.layers.initial(rng), np.array([0, 1, 1]), generator.noise(3, rng)
+    draw = generator.draw(weights, labels, noise)
+    slope, way = (
+        rng.standard_normal(draw.chances.shape, np.float32),
+        rng.standard_normal(len(weights), np.float32),
+    )
+    up, down = (
+        (generator.draw(weights + h * way, labels, noise).chances * slope).sum() for h in (1e-4, -1e-4)
+    )
+    assert generator.gradient(weights, draw, slope) @ way == pytest.approx((up - down) / 2e-4, rel=0.02)
+
+
+def test_the_view_of_cells_is_the_encodings_features_and_pull_is_its_transpose():
+    encoding, values = Encoding(SCHEMA), visits(40, 0).values
+    view, cells = View(encoding), encoding.cells(values)
+    np.testing.assert_allclose(view.features(cells), encoding.features(values), atol=0.7)  # within a bin
+    slope = np.random.default_rng(0).standard_normal((40, encoding.width), np.float32)
+    assert (view.pull(slope).T * encoding.one_hot(cells)).sum() == pytest.approx(
+        (view.features(cells) * slope).sum(), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("schema", [SCHEMA, GROWN])
+def test_a_peers_rows_resemble_its_records_under_any_revision(release, schema):
+    member = Wards("gan", "ab", schema)["a"]
+    member.receive(Message("b", "release", release))
+    rows = member.sample("b", 2000, np.random.default_rng(0))
+    ages = rows.values[:, list(schema.columns).index("age")]
+    assert rows.labels.mean() == pytest.approx(0.6, abs=0.06)
+    assert ((ages >= 40) == rows.labels).mean() > 0.85
+    assert schema is SCHEMA or np.isnan(rows.values[:, 0]).mean() > 0.98
+    with pytest.raises(InputError, match="no generator of 'a'"):
+        member.sample("a", 1, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("replay", [True, False])
+def test_only_with_replay_does_the_generator_remember(replay):
+    member = Wards("gan", "a", replay=replay, effort=2)["a"]
+    for seed, ages in enumerate([(0, 60), (0, 60), (60, 100), (60, 100)]):
+        member.learn(visits(300, seed, ages=ages))
+    young = (member.sample("a", 2000, np.random.default_rng(0)).values[:, 0] < 60).mean()
+    assert young == pytest.approx(0.5 if replay else 0, abs=0.12)
+
+
+@pytest.mark.parametrize("settings", [{"peers": False}, {"synthetic_share": 0}])
+def test_without_peers_or_synthetic_rows_the_mesh_is_alone(release, settings):
+    member = Wards("gan", "ab", **settings)["a"]
+    member.learn(visits(30, 1))
+    member.receive(Message("b", "release", release))
+    member.settle()
+    assert member.model().mesh is member.model().alone
+
+
+def test_a_removed_peer_is_forgotten(release):
+    member, old = Wards("gan", "ab")["a"], visits(100, 2, ages=(60, 100))
+    member.learn(visits(100, 1, ages=(0, 30)))
+    member.receive(Message("b", "release", release))
+    member.settle()
+    assert accuracy(member.model().mesh, old) > 0.9
+    member.change_members(("a",))
+    member.settle()
+    assert accuracy(member.model().mesh, old) < 0.1
+    assert not member.peer_weights()
+
+
+def test_a_malformed_release_is_rejected_and_changes_nothing(release):
+    member = Wards("gan", "ab")["a"]
+    before, weights = pack(member.state()), release["weights"]
+    faults = {
+        "weights": [None, weights[1:], weights * np.nan, weights * 1e9, "x"],
+        "counts": [None, [0, 0], [1], [-1, 5], [1.5, 2], [1, 2**63], np.zeros((2, 2))],
+        "cells": [None, [], release["cells"][1:], [[1, 2]], "x"],
+        "extra": [1],
+    }
+    for body in [{}, *({**release, key: value} for key, values in faults.items() for value in values)]:
+        with pytest.raises(Rejected):
+            member.receive(Message("b", "release", body))
+    assert pack(member.state()) == before
