@@ -106,7 +106,7 @@ def _ranked(
     each = numbers.groupby(patients).mean().to_numpy()
     each = np.where(np.isnan(each), rng.choice(numbers.dropna().to_numpy(), len(each)), each)
     blurred = (each + rng.normal(0, blur * numbers.std(), len(each)))[patients]
-    return np.searchsorted(np.sort(blurred), blurred).astype(np.float64) / len(blurred)
+    return np.asarray(np.searchsorted(np.sort(blurred), blurred) / len(blurred), np.float64)
 
 
 def _sort_key(cells: Texts) -> NDArray[np.float64]:
