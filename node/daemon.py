@@ -25,6 +25,7 @@ from wardmesh.node.web.listener import Listener, Node
 from wardmesh.node.worker import Worker
 from wardmesh.protocol.errors import SetupError
 from wardmesh.protocol.mesh import Mesh, MeshSettings, Received
+from wardmesh.protocol.tasks import race
 from wardmesh.streams.errors import InputError
 
 WATCH_S = 0.5
@@ -48,8 +49,6 @@ def run(path: Path) -> None:
         setup.folder.live.unlink(missing_ok=True)
         try:
             uvloop.run(Daemon(setup).run())
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
         finally:
             setup.folder.live.unlink(missing_ok=True)
 
@@ -84,21 +83,16 @@ class Daemon:
         with self.worker.engine.database, self._training, closing(self.receiving):
             async with self._mesh:
                 log.info("%s is running %s with %d peers", *self._introduction())
-                async with asyncio.TaskGroup() as self._tasks:
-                    jobs = (
-                        self._collect,
-                        self._work,
-                        self._follow_peers,
-                        self._follow_files,
-                        self._raise_alarms,
-                        self._http.serve,
-                    )
-                    intake = (self.receiving.watch_inbox, self.receiving.keep_house)
-                    tasks = [self._tasks.create_task(job()) for job in (*jobs, *intake)]
-                    self._feed = self._tasks.create_task(self.receiving.follow_feed())
-                    await stop.wait()
-                    for task in (*tasks, self._feed):
-                        task.cancel()
+                await race(
+                    stop.wait(),
+                    self._collect(),
+                    self._work(),
+                    self._follow_peers(),
+                    self._follow_files(),
+                    self._raise_alarms(),
+                    self._http.serve(),
+                    self.receiving.run(),
+                )
                 await self._mesh.flush(FLUSH_S)
         log.info("stopped")
 
@@ -124,7 +118,8 @@ class Daemon:
                 else:
                     self._mesh.reject(message, rejection)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), turn.rest_s)
+                async with asyncio.timeout(turn.rest_s):
+                    await self._wake.wait()
 
     def _send(self, departure: Departure) -> None:
         def publish() -> None:
@@ -141,7 +136,8 @@ class Daemon:
     async def _follow_peers(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._mesh.changed(), 2 * WATCH_S)
+                async with asyncio.timeout(2 * WATCH_S):
+                    await self._mesh.changed()
                 self._wake.set()
             peers = self._mesh.peers()
             self.watch.see(peers, self._mesh.dropped)
@@ -170,9 +166,6 @@ class Daemon:
         identity = setup.identity()
         await self._train(self.worker.reconfigure, setup)
         await self.receiving.adopt(setup)
-        if setup.schema != self.setup.schema:
-            self._feed.cancel()
-            self._feed = self._tasks.create_task(self.receiving.follow_feed())
         self.setup = setup
         self.watch.adopt(setup)
         about = self.watch.about.model_dump(mode="json")

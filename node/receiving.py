@@ -15,8 +15,10 @@ from wardmesh.node.database import StorageError
 from wardmesh.node.folder import Setup
 from wardmesh.node.intake import Intake, Receipt
 from wardmesh.node.live import Live
+from wardmesh.protocol.tasks import race
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.feed import follow
+from wardmesh.streams.feed import FeedSettings, follow
+from wardmesh.streams.schema import Schema
 from wardmesh.streams.validation import Checked
 
 POLL_S = 0.25
@@ -38,13 +40,18 @@ class Receiving:
         self._on_stored = on_stored
         self._database = setup.folder.open()
         self._intake = Intake(self._database, setup)
+        self._intakes = {setup.schema.revision: self._intake}
         self._inbox = self._intake.inbox
         self._thread = ThreadPoolExecutor(1, "intake")
         self._stopping = threading.Event()
+        self._schema_changed = asyncio.Event()
         self._reported = 0.0
 
     async def adopt(self, setup: Setup) -> None:
         self._intake = await self._call(Intake, self._database, setup)
+        self._intakes[setup.schema.revision] = self._intake
+        if setup.schema != self._setup.schema:
+            self._schema_changed.set()
         self._setup = setup
 
     def close(self) -> None:
@@ -52,36 +59,45 @@ class Receiving:
         self._thread.shutdown(cancel_futures=True)
         self._database.connection.close()
 
-    async def submit(self, checked: Checked, name: str, source: bytes) -> Receipt:
-        """Returns once the records are on disk. `source` is a digest of the bytes that they came in."""
-        receipt = await self._call(self._intake.store_checked, [checked], name, source, time.time())
+    async def submit(self, checked: Checked, schema: Schema, name: str, source: bytes) -> Receipt:
+        """Returns once the records are on disk. `source` is a digest of the bytes that they came in.
+
+        `schema` is the one that they were checked against, which may have grown since.
+        """
+        intake = self._intakes[schema.revision]
+        receipt = await self._call(intake.store_checked, [checked], name, source, time.time())
         self._on_stored()
         return receipt
 
-    async def watch_inbox(self) -> None:
+    async def run(self) -> None:
+        feed = self._setup.config.feed
+        await race(self._watch_inbox(), self._keep_house(), *([self._follow_feed(feed)] if feed else []))
+
+    async def _watch_inbox(self) -> None:
         while True:
             for path in await self._call(self._inbox.ready):
                 await self._call(self._take, path)
                 self._on_stored()
             await asyncio.sleep(POLL_S)
 
-    async def follow_feed(self) -> None:
-        """Cancel it and call it again when the schema changes."""
-
-        async def store(checked: Checked) -> None:
-            await self.submit(checked, "feed", secrets.token_bytes(16))
+    async def _follow_feed(self, feed: FeedSettings) -> None:
+        async def store(schema: Schema, checked: Checked) -> None:
+            await self.submit(checked, schema, "feed", secrets.token_bytes(16))
 
         def report(trouble: str | None) -> None:
             self._live.feed_problem = trouble
 
-        setup, config = self._setup, self._setup.config
-        if config.feed:
-            client, absent = f"wardmesh-{config.name}", config.intake.absent
-            await follow(
-                config.feed, client, setup.schema, absent, store, folder=setup.folder.path, report=report
+        config, folder = self._setup.config, self._setup.folder.path
+        client, absent = f"wardmesh-{config.name}", config.intake.absent
+        while True:
+            self._schema_changed.clear()
+            schema = self._setup.schema
+            following = follow(
+                feed, client, schema, absent, partial(store, schema), folder=folder, report=report
             )
+            await race(following, self._schema_changed.wait())
 
-    async def keep_house(self) -> None:
+    async def _keep_house(self) -> None:
         intake = self._setup.config.intake
         while True:
             # By the time this reading is used, the worker has allowed for any jump of the clock before it.

@@ -64,7 +64,7 @@ def record_routes(desk: Desk, metrics: Metrics) -> APIRouter:
 
         async with bodies.read(request) as body:
             checked, source = await desk.work(lambda: check(body))
-            receipt = await desk.node.receiving.submit(checked, "http", source)
+            receipt = await desk.node.receiving.submit(checked, setup.schema, "http", source)
         doubts = {name: each.out_of_range + each.unknown for name, each in checked.quality.items()}
         return Stored(
             counts=receipt,

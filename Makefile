@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint pins
+
+demo: .venv/runtime
+	$(BIN)/wardmesh launch
+
+test: .venv/development
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Writes constraints.txt from what is installed, after an upgrade that passed the tests.
+pins: .venv/development
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "wardmesh needs Python 3.11 or later")'
+	$(PYTHON) -m venv .venv
+
+.venv/runtime: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/development: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev,dask]'
+	touch $@ .venv/runtime
