@@ -25,7 +25,7 @@ OWN_DATA = True
 _Case = tuple[str, Path, Schema, Callable[[Path], object]]
 
 
-def run(bench: Bench, visits: int = 200_000, long_file_rows: int = 5_000_000) -> Section:
+def run(bench: Bench, visits: int = 100_000, long_file_rows: int = 5_000_000) -> Section:
     rows: list[list[Cell]] = []
     with tempfile.TemporaryDirectory() as scratch:
         schema, cohort = synthetic_cohort(visits, 5, bench.options.seed)

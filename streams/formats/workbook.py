@@ -21,10 +21,10 @@ _FILLED_CELL = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{1,9})(\d{1,12})["'][^>]{0
 
 
 def workbook_table(path: Path, schema: Schema | None) -> Table:
-    _require_modest(path)
     try:
+        _require_modest(path)
         sheet, likeness, place = _choose_sheet(path, schema)
-    except CalamineError:
+    except (CalamineError, RuntimeError, ValueError):  # The last two are zipfile's, for a damaged index.
         raise InputError(f"{path}: not a workbook that can be read; save it again as xlsx or CSV") from None
     if schema and schema.header and lacks_header(likeness, schema):
         names, above = list(schema.header), 0

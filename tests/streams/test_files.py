@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -226,6 +227,7 @@ UNUSABLE = {
     "a line is over": lambda: CLEAN + "9" * (6 << 20),
     "old or password": lambda: b"\xd0\xcf\x11\xe0" + bytes(100),
     "no xlsx workbook": zipped,
+    "not a workbook that": lambda: re.sub(rb"(PK\x01\x02..).", rb"\1d", workbook(CELLS), flags=re.DOTALL),
     "spans over": far_corner,
     "both hold records": lambda: workbook(CELLS, CELLS),
     "is nested": lambda: saved("to_parquet", frame().assign(temp=[[36.6]] * 3)),
