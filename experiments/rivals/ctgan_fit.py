@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pandas as pd
-from ctgan import CTGAN, __version__  # type: ignore[import-not-found]
+from ctgan import CTGAN  # type: ignore[import-not-found]
 
 
 def main(source: str, target: str, rows: str, seed: str) -> None:
@@ -15,17 +15,8 @@ def main(source: str, target: str, rows: str, seed: str) -> None:
     model.set_random_state(int(seed))
     start = time.process_time()
     model.fit(table, discrete_columns=list(table.columns))
-    fitted = time.process_time()
-    sampled = model.sample(int(rows)).to_numpy(cells.dtype)
-    np.savez_compressed(
-        target,
-        given=cells,
-        sampled=sampled,
-        seed=int(seed),
-        version=__version__,
-        fit_s=fitted - start,
-        sample_s=time.process_time() - fitted,
-    )
+    seconds = time.process_time() - start
+    np.savez_compressed(target, sampled=model.sample(int(rows)).to_numpy(cells.dtype), fit_s=seconds)
 
 
 if __name__ == "__main__":

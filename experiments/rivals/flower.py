@@ -66,7 +66,7 @@ def _start_classic(running: Processes, environment: Environment, sites: int) -> 
     running.start("server", command)
     running.wait(_listening(port))
     for site in range(sites):
-        running.start(f"site{site}", [*command, site], site=True)
+        running.start(f"site{site}", [*command, site], sites="itself")
 
 
 def _start_superlink(running: Processes, environment: Environment, sites: int) -> None:
@@ -104,7 +104,7 @@ def _start_superlink(running: Processes, environment: Environment, sites: int) -
             f"--port={_free_port()}",
             f"--node-config=site={site}",
         ]
-        running.start(f"site{site}", command, site=True)
+        running.start(f"site{site}", command, sites="itself")
     running.start("submit", [environment.program("flwr"), "run", "app", "own"])
 
 

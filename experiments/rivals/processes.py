@@ -1,13 +1,13 @@
 """Programs under measurement: the CPU time and memory of each, with all that it starts."""
 
 import os
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
@@ -16,6 +16,9 @@ from wardmesh.streams.errors import InputError
 PATIENCE_S = 1800
 _POLL_S = 0.02
 _MEMORY_EVERY = 25
+
+Sites = Literal["itself", "its children"] | None
+"""Which of a program's processes are sites, whose memory is weighed."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,11 @@ class Processes:
     folder: Path
     variables: Mapping[str, str]
     _started: dict[str, subprocess.Popen[bytes]] = field(default_factory=dict)
-    _sites: list[int] = field(default_factory=list)
+    _sites: dict[int, Sites] = field(default_factory=dict)
     _peak: int = 0
     _ended_before_s: float = field(default_factory=lambda: _ended_children_s())
 
-    def start(self, name: str, command: Sequence[object], *, site: bool = False) -> None:
+    def start(self, name: str, command: Sequence[object], *, sites: Sites = None) -> None:
         with (self.folder / f"{name}.log").open("wb") as log:
             self._started[name] = subprocess.Popen(
                 list(map(str, command)),
@@ -63,8 +66,7 @@ class Processes:
                 stderr=log,
                 start_new_session=True,
             )
-        if site:
-            self._sites.append(self._started[name].pid)
+        self._sites[self._started[name].pid] = sites
 
     def wait(self, reached: Callable[[], object]) -> None:
         deadline, polls = time.monotonic() + PATIENCE_S, 0
@@ -81,17 +83,19 @@ class Processes:
 
     def measure(self, completed: Callable[[], int], rounds: int) -> Cost:
         """Follow a run whose progress `completed` tells, and which stays up after its last round."""
-        readings = []
-        for goal in (1, rounds):
-            self.wait(lambda goal=goal: completed() >= goal)  # type: ignore[misc]
-            readings.append(Reading(completed(), self._cpu_s()))
+
+        def reading(goal: int) -> Reading:
+            self.wait(lambda: completed() >= goal)
+            return Reading(completed(), self._cpu_s())
+
+        first, last = reading(1), reading(rounds)
         self._weigh()
-        return Cost(readings[0], readings[1], self._peak / 2**20)
+        return Cost(first, last, self._peak / 2**20)
 
     def stop(self) -> None:
         for process in self._running():
             with suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL)
+                process.kill()
         for started in self._started.values():
             started.wait()
 
@@ -108,9 +112,11 @@ class Processes:
         return total
 
     def _weigh(self) -> None:
-        for root in self._sites:
+        for pid, sites in self._sites.items():
             with suppress(psutil.Error):
-                self._peak = max(self._peak, sum(process.memory_info().rss for process in _tree(root)))
+                program = psutil.Process(pid)
+                for site in [program] if sites == "itself" else program.children() if sites else []:
+                    self._peak = max(self._peak, sum(each.memory_info().rss for each in _tree(site.pid)))
 
 
 @contextmanager

@@ -1,0 +1,63 @@
+"""The privacy audit in short: it passes the mechanism that ships, and catches planted bugs."""
+
+import numpy as np
+import pytest
+
+from wardmesh.experiments.bench import audit
+from wardmesh.experiments.bench._bounds import Scored, epsilon_at_least, lower_bound
+from wardmesh.experiments.bench._canaries import Variant
+from wardmesh.experiments.jobs import Runner
+from wardmesh.experiments.options import RunOptions
+from wardmesh.experiments.workbench import Bench
+from wardmesh.models.privacy.ledger import DEFAULT_EPSILON, Budget
+from wardmesh.streams.errors import InputError
+
+VARIANTS = {name: variant for name, (variant, _) in audit.variants(DEFAULT_EPSILON).items()}
+
+
+def test_all_right_guesses_give_the_closed_form():
+    chance = 0.05 ** (1 / 100)
+    assert epsilon_at_least(100, 100, 100, delta=0) == pytest.approx(np.log(chance / (1 - chance)), abs=1e-4)
+    assert 0 < epsilon_at_least(100, 100, 1000, delta=1e-4) < epsilon_at_least(100, 100, 1000, delta=0)
+    assert epsilon_at_least(50, 100, 100, delta=0) == epsilon_at_least(0, 100, 100, delta=0) == 0
+
+
+def test_the_bound_is_sound_and_nearly_tight_for_randomised_response():
+    rng = np.random.default_rng(0)
+
+    def answers():
+        present = rng.random(1000) < 0.5
+        truthful = rng.random(1000) < np.e / (1 + np.e)
+        return Scored(present, (present == truthful) + 0.1 * rng.random(1000))
+
+    bounds = np.array([lower_bound(answers(), answers(), 1e-6).epsilon for _ in range(20)])
+    assert (bounds > 1).sum() <= 3
+    assert np.median(bounds) > 0.75
+
+
+def test_the_default_leaks_a_little_and_less_than_it_claims():
+    guessed = audit.guess(VARIANTS["default, one release a patient"], runs=8, seed=0, repeatable=True)
+    assert 0 < guessed.sums.epsilon < DEFAULT_EPSILON
+    assert guessed.weights.epsilon < DEFAULT_EPSILON
+
+
+@pytest.mark.parametrize("bug", ["bug: no noise", "bug: no clipping"])
+def test_guessing_refutes_the_claim_under_a_bug(bug):
+    assert audit.guess(VARIANTS[bug], runs=3, seed=0, repeatable=True).sums.epsilon > DEFAULT_EPSILON
+
+
+def test_an_extreme_patient_who_keeps_returning_spends_nearly_all_and_no_more():
+    traced = audit.trace(VARIANTS["default"], seed=0)
+    assert 0.9 * DEFAULT_EPSILON < traced.epsilon <= DEFAULT_EPSILON
+    assert traced.same_bytes
+
+
+def test_one_release_too_many_is_caught():
+    forgetful = Variant(Budget(releases_per_patient=1), windows=2, ledger=False)
+    assert audit.trace(forgetful, seed=0).epsilon > DEFAULT_EPSILON
+
+
+def test_real_patients_are_never_audited(tmp_path):
+    options = RunOptions(schema=tmp_path / "schema.toml", data=tmp_path / "visits.csv")
+    with pytest.raises(InputError, match="built-in cohort only"):
+        audit.run(Bench(options, Runner(tmp_path)))
