@@ -13,7 +13,7 @@ from typer import Option
 from wardmesh.cli.options import Out, with_run_options
 
 if TYPE_CHECKING:
-    from wardmesh.experiments.launch import Standing, Watcher
+    from wardmesh.experiments.launch import Launched, Standing, Watcher
     from wardmesh.experiments.options import RunOptions
     from wardmesh.experiments.plan import Plan
 
@@ -47,13 +47,14 @@ def launch(
     with claim(out, plan) as folder, launched(plan, folder, pace) as mesh:
         for note in plan.notes:
             print(note, file=sys.stderr)
-        with _board(plan) as watcher:
+        with _board(plan, mesh) as watcher:
             traces = mesh.finish(watcher)
         results = write_run(plan, traces, folder)
         for note in results.notes[len(plan.notes) :]:
             print(note, file=sys.stderr)
         print(f"{summary(results)}\n\nReport: {folder / 'report.html'}", flush=True)
         if keep_running:
+            print(_listed(mesh.dashboards()), file=sys.stderr)
             print("The nodes are still running. Ctrl-C stops them.", file=sys.stderr)
         with suppress(KeyboardInterrupt):
             while keep_running:
@@ -61,8 +62,12 @@ def launch(
                 mesh.revive()
 
 
+def _listed(dashboards: Mapping[str, str]) -> str:
+    return "\n".join(f"Dashboard of {site}: {link}" for site, link in dashboards.items())
+
+
 @contextmanager
-def _board(plan: "Plan") -> Iterator["Watcher"]:
+def _board(plan: "Plan", mesh: "Launched") -> Iterator["Watcher"]:
     """A bar for each hospital in a terminal; in a log, a line whenever the slowest ends a batch."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -75,10 +80,12 @@ def _board(plan: "Plan") -> Iterator["Watcher"]:
     columns = name, BarColumn(24), MofNCompleteColumn(), detail
     with Progress(*columns, console=console, disable=not console.is_terminal, redirect_stdout=False) as bars:
         tasks = {site: bars.add_task(site, total=plan.batches, detail="starting") for site in plan.sites}
-        logged = 0
+        logged, linked = 0, False
 
         def watch(standings: Mapping[str, "Standing"]) -> None:
-            nonlocal logged
+            nonlocal logged, linked
+            if not linked and (linked := len(links := mesh.dashboards()) == len(standings)):
+                console.print(_listed(links), soft_wrap=True)
             for site, each in standings.items():
                 told = f"{each.records:>8,} records  {each.releases} releases  {each.peers} peers heard"
                 bars.update(tasks[site], completed=each.batches, detail=told)

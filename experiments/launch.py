@@ -17,6 +17,7 @@ from wardmesh.node.database import Database
 from wardmesh.node.folder import Folder
 from wardmesh.node.live import Live
 from wardmesh.node.replayer import PATIENCE_S
+from wardmesh.node.web.access import dashboard_link
 from wardmesh.protocol.names import member_name
 from wardmesh.streams.documents import validate
 from wardmesh.streams.errors import InputError
@@ -51,6 +52,14 @@ class Launched:
 
     def standings(self) -> dict[str, Standing]:
         return {site: _standing(database) for site, database in self._databases.items()}
+
+    def dashboards(self) -> dict[str, str]:
+        """The links of those that are up, each with its token."""
+        return {
+            site: dashboard_link(folder, live.address)
+            for site, folder in self.folders.items()
+            if (live := Live.read(folder)) and live.address
+        }
 
     def finish(self, watcher: Watcher = lambda _: None) -> dict[str, Trace]:
         """Wait until every replay has ended and every last release has been learned from."""

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from wardmesh.models.strategy import Strategy
 from wardmesh.node.approval import Entry, entries
 from wardmesh.node.database import Database
+from wardmesh.node.folder import Setup
 from wardmesh.node.guarantee import Guarantee, guarantee
 
 
@@ -17,13 +18,17 @@ class Disclosure(BaseModel):
     epsilon: float | None
     delta: float | None
     guarantee: str
+    unit: str
+    """Whom the guarantee protects."""
     discloses: str
     keeps: str
     entries: list[Entry]
     """Newest first."""
 
 
-def read_disclosure(database: Database, strategy: type[Strategy], newest: int = -1) -> Disclosure:
+def read_disclosure(
+    setup: Setup, database: Database, strategy: type[Strategy], newest: int = -1
+) -> Disclosure:
     spent = guarantee(database)
     [(messages, size)] = database.rows(
         "SELECT count(*), total(size) FROM ledger"
@@ -36,14 +41,28 @@ def read_disclosure(database: Database, strategy: type[Strategy], newest: int = 
         size=int(size),
         epsilon=spent.epsilon,
         delta=spent.delta,
-        guarantee=in_plain_words(spent),
+        guarantee=_in_plain_words(spent),
+        unit=_unit(setup),
         discloses=strategy.discloses + " However, this node has also shared without noise." * unnoised,
         keeps=strategy.keeps,
         entries=entries(database, newest)[::-1],
     )
 
 
-def in_plain_words(spent: Guarantee) -> str:
+def _unit(setup: Setup) -> str:
+    privacy = setup.config.privacy
+    if not setup.schema.patient:
+        return (
+            "The unit is one row, which this hospital has declared to be a different patient each time. "
+            "A patient with several rows is protected less."
+        )
+    return (
+        f"The unit is one patient, as named in the column {setup.schema.patient!r}. A patient gives at most "
+        f"one record to a release, and takes part in at most {privacy.budget.releases_per_patient}."
+    )
+
+
+def _in_plain_words(spent: Guarantee) -> str:
     if spent.epsilon is None or spent.delta is None:
         return (
             "There is no privacy guarantee. This node has shared what it learned without one, so a member "

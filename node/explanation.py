@@ -18,7 +18,7 @@ from wardmesh.streams.schema import Category, Column, Flag, Number
 _CELLS_AT_ONCE = 1 << 20
 
 
-def typical_record(profile: Profile, encoding: Encoding) -> Values:
+def typical_values(profile: Profile, encoding: Encoding) -> Values:
     """The middle of a number's median bin, or the commonest value; missing where most records lack it."""
     columns, counts = encoding.schema.columns, profile.by_column(profile.overall)
     cells = encoding.starts + [_typical_cell(column, counts[name]) for name, column in columns.items()]

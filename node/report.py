@@ -39,7 +39,7 @@ def privacy_report(setup: Setup, database: Database) -> str:
         config=setup.config,
         schema=setup.schema,
         protected=strategy.private and strategy.name not in setup.config.privacy.accept_without_guarantee,
-        left=read_disclosure(database, strategy),
+        left=read_disclosure(setup, database, strategy),
         epochs=current_epoch(database),
         changes=[event for event in events if event.event != "message"],
         head=events[-1],

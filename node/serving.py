@@ -14,7 +14,7 @@ from wardmesh.models.encoding import Encoding
 from wardmesh.node import versions
 from wardmesh.node.database import Database
 from wardmesh.node.drift import Profile
-from wardmesh.node.explanation import explain, spell_value, typical_record
+from wardmesh.node.explanation import explain, spell_value, typical_values
 from wardmesh.node.threshold import read_threshold
 from wardmesh.node.versions import Version
 from wardmesh.streams.errors import InputError
@@ -30,7 +30,9 @@ MOST_IGNORED = 50
 Cell = bool | float | str | None
 
 
-class Effect(BaseModel):
+# These three are no pydantic models, which would take several times the memory in a large answer.
+@dataclass(frozen=True, slots=True)
+class Effect:
     column: str
     value: Cell
     typical: Cell
@@ -38,14 +40,16 @@ class Effect(BaseModel):
     """The probability of the explained class, less what it would be with the typical value."""
 
 
-class Doubt(BaseModel):
+@dataclass(frozen=True, slots=True)
+class Doubt:
     """A value that did not fit the schema. A category counted as "other", and anything else as missing."""
 
     column: str
     problem: Literal["out_of_range", "unknown"]
 
 
-class Prediction(BaseModel):
+@dataclass(frozen=True, slots=True)
+class Prediction:
     probabilities: dict[str, float]
     decision: str
     """The last of two classes if its probability reaches the threshold; with more classes, the likeliest."""
@@ -83,10 +87,14 @@ class Served:
         """That version or, by default, the pinned one, else the latest."""
         version = versions.load(database, number)
         encoding, threshold = Encoding(version.schema), read_threshold(database, version.schema)
-        typical = typical_record(Profile.under(database, encoding), encoding)
+        typical = typical_values(Profile.under(database, encoding), encoding)
         typical[[name in absent for name in version.schema.columns]] = np.nan
         pinned = database.fact("pinned") == version.number
         return cls(version, pinned, threshold.risk if threshold else None, typical, absent)
+
+    def typical_record(self) -> dict[str, Cell]:
+        cells = zip(self._columns, self.typical.tolist(), strict=True)
+        return {name: spell_value(column, value) for (name, column), value in cells}
 
     def decide(self, probabilities: Probabilities) -> NDArray[np.intp]:
         if self.threshold is None:

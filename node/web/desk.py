@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from wardmesh.node.database import Database, StorageError
+from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
 from wardmesh.node.serving import Served
 from wardmesh.node.web.listener import Node
+from wardmesh.streams.errors import InputError
 
 FOLLOW_S = 0.25
 
@@ -48,7 +49,7 @@ class Desk:
         while True:
             await asyncio.sleep(FOLLOW_S)
             if self._served:
-                with suppress(StorageError):
+                with suppress(InputError):
                     await self.served()
 
     async def work(self, job: Callable[[], T]) -> T:

@@ -46,7 +46,9 @@ class _Snapshot(Collector):
         waiting = {"learning": status.records_to_learn, "label": status.records_awaiting_label}
         yield _gauges("records_waiting", "Stored records, by what they wait for.", "awaits", waiting)
         yield _gauge("last_record_age_seconds", "Since a new record came.", status.last_arrival_s)
-        yield _gauge("window_seconds", "The period of releases.", self.setup.config.windows.release_every)
+        windows = self.setup.config.windows
+        longest = max(windows.release_every, windows.longest)
+        yield _gauge("longest_window_seconds", "The most that should pass between releases.", longest)
         epsilon = float("inf") if status.epsilon is None else status.epsilon
         yield _gauge("epsilon", "The lifetime guarantee; +Inf once anything left without one.", epsilon)
         alarms = Counter(alarm.kind for alarm in status.alarms)

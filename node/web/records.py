@@ -17,6 +17,7 @@ MOST_CELLS = 2_000_000
 """Records times the schema's columns. A record may be two bytes long, and still fills every column."""
 MOST_EXPLAINED_CELLS = 100_000_000
 """Explaining a record predicts once for each of its columns."""
+MOST_EFFECTS = 200_000
 CELLS_ON_THE_LOOP = 40_000
 """So little work takes less time than a hand-over to another thread and back."""
 
@@ -49,7 +50,7 @@ def record_routes(desk: Desk, metrics: Metrics) -> APIRouter:
     async def submit(request: Request) -> Stored:
         """Store records to learn from; one of only id and label is a late label. Safe to send again.
 
-        Once this succeeds, every row that is not listed under `refused` is on disk.
+        Once this succeeds, every row is on disk, but for those that `refused` and `counts` name.
         """
         setup = desk.node.setup()
 
@@ -65,6 +66,8 @@ def record_routes(desk: Desk, metrics: Metrics) -> APIRouter:
         async with bodies.read(request) as body:
             checked, source = await desk.work(lambda: check(body))
             receipt = await desk.node.receiving.submit(checked, setup.schema, "http", source)
+        if receipt.never_labelled == len(checked.records) > 0 and not len(checked.late_labels):
+            raise HTTPException(422, "nothing was stored; a record needs its label, or an id to join one by")
         doubts = {name: each.out_of_range + each.unknown for name, each in checked.quality.items()}
         return Stored(
             counts=receipt,
@@ -90,8 +93,8 @@ def _cost(question: Question, served: Served) -> int:
     width = len(served.version.schema.columns)
     _require_cells(len(question.records), width)
     cells = len(question.records) * width * (width if question.explain else 1)
-    if cells > MOST_EXPLAINED_CELLS:
-        most = MOST_EXPLAINED_CELLS // width**2
+    most = min(MOST_EXPLAINED_CELLS // width**2, MOST_EFFECTS // max(1, min(width, 2 * question.explain)))
+    if question.explain and len(question.records) > most:
         raise HTTPException(413, f'too many to explain; send at most {most:,} records, or set "explain": 0')
     return cells
 

@@ -11,6 +11,7 @@ from wardmesh.node.folder import Setup
 from wardmesh.node.performance import Performance, read_performance
 from wardmesh.node.quality import ColumnQuality, read_quality
 from wardmesh.node.report import privacy_report
+from wardmesh.node.serving import Cell
 from wardmesh.node.status import Status, read_status
 from wardmesh.node.versions import Kept, kept
 from wardmesh.node.web.desk import Desk
@@ -32,6 +33,12 @@ def view_routes(desk: Desk, metrics: Metrics) -> APIRouter:
     @router.get("/v1/schema")
     async def schema() -> Schema:
         return node.setup().schema
+
+    @router.get("/v1/typical")
+    async def typical() -> dict[str, Cell]:
+        """The record that explanations compare with. Empty until there is a model."""
+        served = await desk.served()
+        return served.typical_record() if served else {}
 
     @router.get("/v1/models")
     async def models() -> list[Kept]:
@@ -59,7 +66,7 @@ def view_routes(desk: Desk, metrics: Metrics) -> APIRouter:
     async def releases() -> Disclosure:
         """What has left this hospital."""
         kind = type(node.worker.engine.strategy)
-        return await desk.read(lambda _, database: read_disclosure(database, kind, RELEASES_SHOWN))
+        return await desk.read(lambda setup, database: read_disclosure(setup, database, kind, RELEASES_SHOWN))
 
     @router.get("/v1/report", response_class=HTMLResponse)
     async def report() -> Response:

@@ -8,10 +8,7 @@ export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? 
 
 export const fixed = unless((value, digits = 3) => value.toFixed(digits));
 
-export const signed = unless((value, digits = 3) => {
-  const size = Math.abs(value).toFixed(digits);
-  return Number(size) === 0 ? size : (value < 0 ? "−" : "+") + size;
-});
+export const signed = unless((value, digits = 3) => (value < 0 ? "−" : value > 0 ? "+" : "") + Math.abs(value).toFixed(digits));
 
 export const percent = unless((share, digits = 1) => `${(100 * share).toFixed(digits)}%`);
 

@@ -17,7 +17,7 @@ export function mesh({ name, peers }, width) {
     picture(name, peers, width),
     table(
       "Peers",
-      ["Peer", "Link", "Release#", "Came#", "Weight#"],
+      ["Peer", "Link", "Release#", "Received#", "Weight#"],
       peers.map((peer) => [[peer.name, remarks(peer)], badge(...stateOf(peer)), peer.version || NONE, ago(peer.age_s), percent(peer.weight, 0)]),
     ),
   ];

@@ -60,7 +60,7 @@ function isHelping({ mesh_against_alone: { auroc, records }, peers }) {
   const heard = peers.some((peer) => peer.version);
   return [
     heard ? verdict(tone, answer) : verdict("plain", "No peer has shared yet"),
-    note(`On the last ${count(records)} records, each scored before it was learned.`),
+    note(`On the last ${count(records)} records, each scored before either model had learned from it.`),
     facts(
       ["AUROC, mesh and alone", `${fixed(auroc.model.value)} and ${fixed(auroc.other.value)}`],
       ["Gain", gain],

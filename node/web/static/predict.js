@@ -11,8 +11,9 @@ export function predictPage() {
 
   async function refresh() {
     if (built) return;
-    const [schema, columns] = await Promise.all([ask("v1/schema"), ask("v1/columns")]);
-    const fields = columns.filter((each) => !each.absent).map(({ name }) => field(name, schema.columns[name]));
+    const [schema, columns, typical] = await Promise.all([ask("v1/schema"), ask("v1/columns"), ask("v1/typical")]);
+    const starts = new Map(Object.entries(typical));
+    const fields = columns.filter((each) => !each.absent).map(({ name }) => field(name, schema.columns[name], starts.get(name)));
     const ofKind = (flags) => fields.filter(({ input }) => (input.type === "checkbox") === flags).map(({ label }) => label);
     const submit = async (event) => {
       event.preventDefault();
@@ -26,7 +27,7 @@ export function predictPage() {
         { onsubmit: submit, onreset: () => result.show({}), autocomplete: "off" },
         html("div", { class: "fields" }, ofKind(false)),
         html("div", { class: "fields flags" }, ofKind(true)),
-        html("div", { class: "actions" }, html("button", { type: "submit" }, "Predict"), html("button", { type: "reset", class: "quiet" }, "Clear")),
+        html("div", { class: "actions" }, html("button", { type: "submit" }, "Predict"), html("button", { type: "reset", class: "quiet" }, "Reset")),
       ),
     );
     result.show({});
@@ -36,21 +37,21 @@ export function predictPage() {
   return { element, refresh };
 }
 
-function field(name, column) {
+function field(name, column, typical) {
   if (column.type === "flag") {
-    const input = html("input", { type: "checkbox" });
+    const input = html("input", { type: "checkbox", checked: typical });
     return { name, input, label: html("label", {}, input, html("span", {}, name)) };
   }
   const input =
     column.type === "number"
-      ? html("input", { type: "text", inputmode: "decimal", placeholder: column.range.join(" to ") })
-      : html("select", {}, html("option", { value: "" }, "not known"), column.values.map((value) => html("option", { value }, value)));
+      ? html("input", { type: "text", inputmode: "decimal", value: typical, placeholder: column.range.join(" to ") })
+      : html("select", {}, html("option", { value: "" }, "not known"), column.values.map((value) => html("option", { value, selected: value === typical }, value)));
   return { name, input, label: html("label", {}, html("span", {}, name, column.unit && html("span", { class: "soft" }, ` ${column.unit}`)), input) };
 }
 
 function answer({ error, predictions, schema, threshold, model_version: version, pinned, synthetic }) {
   if (error) return html("p", { class: "problem" }, error instanceof Refused ? error.message : "The node does not answer.");
-  if (!predictions) return empty("Fill in what you know", "An empty field counts as missing, and an unticked box as no. Nothing that you enter is stored.");
+  if (!predictions) return empty("Change what you know", "The form starts from this hospital's typical values. An empty field counts as missing, and an unticked box as no. Nothing that you enter is stored.");
   const [{ probabilities, decision, explained_class: explained, raised, lowered, doubtful, missing }] = predictions;
   const reach = Math.max(...[...raised, ...lowered].map(({ effect }) => Math.abs(effect)));
   const alert = decision === explained;
@@ -63,7 +64,7 @@ function answer({ error, predictions, schema, threshold, model_version: version,
           shareBar(alert ? "raised" : "mesh", probabilities[explained], threshold),
           html("p", {}, badge(alert ? "warn" : "good", alert ? "Alert" : "No alert"), ` The threshold is ${percent(threshold)}.`),
         ],
-    doubtful.map(({ column, problem }) => html("p", { class: "problem" }, `${column} was ${problem === "unknown" ? "not understood" : "out of range"}, and was not used.`)),
+    doubtful.map(({ column, problem }) => html("p", { class: "problem" }, `${column} was ${problem === "unknown" ? "not understood" : "out of range"}, and counted as missing.`)),
     effects("Raised it", "raised", raised, reach),
     effects("Lowered it", "mesh", lowered, reach),
     note(

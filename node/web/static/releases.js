@@ -19,7 +19,7 @@ export function releasesPage() {
       "div",
       { class: "two" },
       card("The guarantee", promise, html("button", { type: "button", onclick: save }, "Save the privacy report"), problem),
-      card("What members see", kept),
+      card("What is shared and kept", kept),
     ),
     card("Ledger", ledger),
   );
@@ -38,7 +38,10 @@ async function saveReport() {
   URL.revokeObjectURL(href);
 }
 
-const guarantee = (found) => html("p", { class: found.epsilon === null ? "problem" : "prose" }, found.guarantee);
+const guarantee = (found) => [
+  html("p", { class: found.epsilon === null ? "problem" : "prose" }, found.guarantee),
+  found.epsilon > 0 && html("p", { class: "soft" }, found.unit),
+];
 
 const shared = ({ discloses, keeps, status }) => [
   html("p", { class: "prose" }, discloses, " ", keeps),

@@ -33,7 +33,7 @@ function byGroup({ recent, groups }) {
   return [
     table(
       "AUROC by group",
-      ["Group", "Records#", "Mesh#", "Alone#", "Gain#", "95% interval#", "Gain about zero", "Verdict"],
+      ["Group", "Records#", "Mesh#", "Alone#", "Gain#", "95% interval#", "Worse, or better", "Verdict"],
       rows.map(({ title, records, auroc }) => [title, count(records), ...(auroc ? measures(auroc) : [NONE, NONE, NONE, NONE, "", badge("plain", "Too few")])]),
     ),
     groups.length
@@ -52,7 +52,7 @@ function calibration({ calibration: bands, recent }, width) {
   const perfect = [0, shares.at(-1)].map((at) => ({ at, value: at, low: at, high: at }));
   return [
     legend(["mesh", "Mesh"], ["alone", "Alone"], ["reference", "Perfect"]),
-    plot({ width, height: 360, label: "Observed outcomes against predicted risk", across: axis("Predicted risk"), up: axis("Share with the outcome") }, (x, y) => [
+    plot({ width, height: 420, label: "Observed outcomes against predicted risk", across: axis("Predicted risk"), up: axis("Share with the outcome") }, (x, y) => [
       series("reference", perfect, x, y, { band: true }),
       series("alone", alone, x, y, { band: false }),
       series("mesh", mesh, x, y, { band: false }),

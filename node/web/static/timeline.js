@@ -30,7 +30,7 @@ export function timeline({ timeline: all, recent }, width) {
     plot(
       {
         width,
-        height: 178,
+        height: 184,
         label: "AUROC of mesh and alone over time",
         across: { domain: across.domain },
         up: { ticks: ticks(bounds([...mesh, ...alone]), 5), spell: (tick) => fixed(tick, 2), title: "AUROC" },
@@ -43,14 +43,14 @@ export function timeline({ timeline: all, recent }, width) {
         height: 150,
         label: "AUROC gained by the mesh over time",
         across,
-        up: { ticks: ticks([-0.01, 0.01, ...bounds(gain)], 3), spell: (tick) => signed(tick, 2), title: "Mesh less alone" },
+        up: { ticks: ticks([-0.01, 0.01, ...bounds(gain)], 3), spell: (tick) => signed(tick, 2), title: "Gain from the mesh" },
       },
       (x, y) => [
         series("reference", across.domain.map((at) => ({ at, value: 0, low: 0, high: 0 })), x, y, { band: true }),
         series("gain", gain, x, y, { band: true }),
       ],
     ),
-    note("Shading is the 95% interval. Each record was scored before it was learned."),
+    note("Shading and dotted outlines are 95% intervals. Each record was scored before it was learned."),
     asTable(
       "Mesh and alone over time",
       ["Until", "Records#", "Mesh#", "Alone#", "Gain#", "95% interval#"],

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from wardmesh.models.encoding import Encoding
+from wardmesh.node.drift import Profile
+from wardmesh.node.paired import Z95, Pairs, compare
+from wardmesh.node.tally import Tally, keys_of
+from wardmesh.node.usefulness import cutoffs, net_benefits
+from wardmesh.streams.schema import Schema
+
+
+def two_models(rng, size, offset=-1.0):
+    """Equally good, and correlated."""
+    signal = rng.normal(offset, 1.5, size)
+    truth = rng.random(size) < 1 / (1 + np.exp(-signal))
+    return truth, *(1 / (1 + np.exp(-signal - rng.normal(0, 0.7, size))) for _ in range(2))
+
+
+def tally(truth, *risks):
+    return Tally.of(keys_of(truth.astype(np.int64), *(np.column_stack([1 - each, each]) for each in risks)))
+
+
+def test_the_intervals_are_delongs_even_with_ties():
+    truth, first, second = two_models(np.random.default_rng(0), 300)
+    second = second.round(1)
+    found = compare([Pairs.of_scores(truth, first, second)])
+    wins = [np.sign(each[truth, None] - each[~truth]) / 2 for each in (first, second)]
+    gap = wins[0] - wins[1]
+    variance = gap.mean(axis=1).var(ddof=1) / truth.sum() + gap.mean(axis=0).var(ddof=1) / (~truth).sum()
+    assert found.model.value == pytest.approx(roc_auc_score(truth, first))
+    assert found.other.value == pytest.approx(roc_auc_score(truth, second))
+    assert found.gain.high - found.gain.value == pytest.approx(Z95 * variance**0.5)
+
+
+def test_equal_models_are_called_different_one_time_in_twenty():
+    rng = np.random.default_rng(1)
+    verdicts = [tally(*two_models(rng, 500)).compare().verdict for _ in range(600)]
+    assert 0.92 < verdicts.count("unclear") / 600 < 0.98
+
+
+@pytest.mark.parametrize("offset", [0, -6])
+def test_counts_lose_next_to_nothing_even_for_a_rare_outcome(offset):
+    truth, *risks = two_models(np.random.default_rng(2), 20_000, offset)
+    counted, exact = tally(truth, *risks).compare(), compare([Pairs.of_scores(truth, *risks)])
+    assert dict(counted.gain) == pytest.approx(dict(exact.gain), abs=5e-4)
+    assert counted.model.value == pytest.approx(exact.model.value, abs=5e-4)
+
+
+@given(st.integers(0, 200), st.integers(2, 12))
+def test_tallies_add_up_however_the_records_are_cut(cut, classes):
+    rng = np.random.default_rng(classes)
+    keys = keys_of(rng.integers(classes, size=200), *rng.dirichlet(np.ones(classes), (2, 200)))
+    joined = Tally.sum([Tally.of(keys[:cut]), Tally.of(keys[cut:])])
+    assert joined.records == 200
+    assert joined.compare() == Tally.of(keys).compare()
+
+
+def test_too_few_outcomes_give_no_figure():
+    truth = np.arange(1000) < 9
+    assert tally(truth, truth * 0.9, truth * 0.1).compare() is None
+    assert Tally.sum([]).compare() is None
+
+
+def test_a_thousand_categories_drift_only_when_they_change():
+    column = {"type": "category", "values": [f"c{n}" for n in range(1000)]}
+    encoding = Encoding(Schema(name="s", label="y", classes=("0", "1"), columns={"code": column}))
+    rng, shares = np.random.default_rng(3), 1 / np.arange(1, 1001)
+    profile = Profile.empty(encoding)
+
+    def codes():
+        return rng.choice(1000, (500, 1), p=shares / shares.sum()).astype(np.float32)
+
+    for _ in range(30):
+        profile = profile.plus(encoding.cells(codes()))
+        assert not profile.drifted()
+    assert profile.plus(encoding.cells(999 - codes())).drifted() == ["code"]
+
+
+def test_net_benefit_and_alerts_by_hand():
+    truth = np.array([1, 1, 0, 0, 1, 0, 0, 0, 0, 0], bool)
+    risks = np.linspace(0.95, 0.05, 10)
+    level = np.array([1, 2, 2, 2, 3, 3, 3, 3, 3, 3.0])
+    at_half = next(each for each in net_benefits(truth, {"mesh": risks}, -level) if each.risk == 0.5)
+    assert at_half.per_100 == pytest.approx({"mesh": 10, "score": 10, "everyone": -40})
+    rules = [(each.value, each.alerts_per_100) for each in cutoffs(truth, {"mesh": risks}, -level, -1)]
+    assert rules == [(1, {"mesh": 10, "score": 10}), (2, {"mesh": 20, "score": 40})]
