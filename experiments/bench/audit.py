@@ -56,10 +56,11 @@ def run(bench: Bench) -> Section:
     options = bench.options
     if options.schema or options.mimic:
         raise InputError("the audit tests for patients' presence, so it runs on the built-in cohort only")
-    tried = variants(options.epsilon)
-    guessed = bench.run({name: partial(guess, *each, options.seed) for name, each in tried.items()})
+    # Run options rather than a bare seed, so that stored results lapse when the strategy's code changes.
+    tried, plain = variants(options.epsilon), RunOptions(seed=options.seed)
+    guessed = bench.run({name: partial(guess, *each, plain) for name, each in tried.items()})
     traced = bench.run(
-        {name: partial(trace, variant, options.seed) for name, (variant, _) in tried.items() if variant.noise}
+        {name: partial(trace, variant, plain) for name, (variant, _) in tried.items() if variant.noise}
     )
     bounds: list[list[Cell]] = [
         [name, each.sums.canaries, *_cells(each.sums), *_cells(each.weights), _verdict(each, options.epsilon)]
@@ -87,11 +88,11 @@ def run(bench: Bench) -> Section:
     )
 
 
-def guess(variant: Variant, runs: int, seed: int, *, repeatable: bool = False) -> Guessed:
+def guess(variant: Variant, runs: int, options: RunOptions, *, repeatable: bool = False) -> Guessed:
     """Practise on half as many runs as are then scored."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(options.seed)
     noise: Noise = simulated(rng) if repeatable else discrete_gaussian
-    game = Game.among(variant, *_cohort(COHORT_VISITS, seed), noise)
+    game = Game.among(variant, *_cohort(COHORT_VISITS, options.seed), noise)
     coins = rng.random((runs + -(-runs // 2), CANARIES)) < 0.5
     sums, clues = map(np.concatenate, zip(*(game.play(each, noise) for each in coins), strict=True))
     present, practice, trial = coins.ravel(), slice(runs * CANARIES, None), slice(runs * CANARIES)
@@ -104,12 +105,12 @@ def guess(variant: Variant, runs: int, seed: int, *, repeatable: bool = False) -
     return Guessed(bound(sums), bound(weights))
 
 
-def trace(variant: Variant, seed: int) -> Traced:
-    schema, others = _cohort(TRACED_AMONG, seed)
+def trace(variant: Variant, options: RunOptions) -> Traced:
+    schema, others = _cohort(TRACED_AMONG, options.seed)
     admitted = list(variant.admitted(1))
     with variant.planted():
         without = variant.transcript(
-            schema, None, [[others]] * len(admitted), simulated(np.random.default_rng(seed))
+            schema, None, [[others]] * len(admitted), simulated(np.random.default_rng(options.seed))
         )
         withs = [
             without.on([[Records.concat([patient[chosen], others])] for chosen in admitted])

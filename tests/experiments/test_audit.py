@@ -36,25 +36,25 @@ def test_the_bound_is_sound_and_nearly_tight_for_randomised_response():
 
 
 def test_the_default_leaks_a_little_and_less_than_it_claims():
-    guessed = audit.guess(VARIANTS["default, one release a patient"], runs=8, seed=0, repeatable=True)
+    guessed = audit.guess(VARIANTS["default, one release a patient"], 8, RunOptions(), repeatable=True)
     assert 0 < guessed.sums.epsilon < DEFAULT_EPSILON
     assert guessed.weights.epsilon < DEFAULT_EPSILON
 
 
 @pytest.mark.parametrize("bug", ["bug: no noise", "bug: no clipping"])
 def test_guessing_refutes_the_claim_under_a_bug(bug):
-    assert audit.guess(VARIANTS[bug], runs=3, seed=0, repeatable=True).sums.epsilon > DEFAULT_EPSILON
+    assert audit.guess(VARIANTS[bug], 3, RunOptions(), repeatable=True).sums.epsilon > DEFAULT_EPSILON
 
 
 def test_an_extreme_patient_who_keeps_returning_spends_nearly_all_and_no_more():
-    traced = audit.trace(VARIANTS["default"], seed=0)
+    traced = audit.trace(VARIANTS["default"], RunOptions())
     assert 0.9 * DEFAULT_EPSILON < traced.epsilon <= DEFAULT_EPSILON
     assert traced.same_bytes
 
 
 def test_one_release_too_many_is_caught():
     forgetful = Variant(Budget(releases_per_patient=1), windows=2, ledger=False)
-    assert audit.trace(forgetful, seed=0).epsilon > DEFAULT_EPSILON
+    assert audit.trace(forgetful, RunOptions()).epsilon > DEFAULT_EPSILON
 
 
 def test_real_patients_are_never_audited(tmp_path):
