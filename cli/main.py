@@ -1,5 +1,6 @@
 """The `wardmesh` command."""
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -11,6 +12,7 @@ import wardmesh.cli
 
 app = typer.Typer(
     help="Hospitals learn risk models together, with no coordinator and no patient record leaving.",
+    epilog="Start with `wardmesh launch`, which runs five hospitals on synthetic visits.",
     no_args_is_help=True,
     add_completion=False,
     # A traceback with its local variables could print records.
@@ -23,13 +25,15 @@ def main() -> None:
     # The networks are small: more threads cost CPU time and gain nothing.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    # Importing torch makes a million objects, which the collector would otherwise scan again and again.
+    gc.set_threshold(50_000, 20, 20)
     for module in pkgutil.iter_modules(wardmesh.cli.__path__):
         if "main" not in module.name:
             commands = getattr(importlib.import_module(f"wardmesh.cli.{module.name}"), "app", None)
             if commands:
                 app.add_typer(commands)
     try:
-        app()
+        app(prog_name="wardmesh")
     except Exception as error:
         from wardmesh.protocol.errors import SetupError
         from wardmesh.streams.errors import InputError
@@ -38,3 +42,5 @@ def main() -> None:
             raise
         print(f"wardmesh: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # or the interpreter scans them all once more on its way out

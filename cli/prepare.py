@@ -66,3 +66,11 @@ def cohort(
 
     for path, rows in write_cohort(out, visits, hospitals, seed).items():
         print(f"{rows:>11,}  synthetic rows in {path}")
+
+
+@prepare.command()
+def tutorial(out: Out) -> None:
+    """Write a schema and three hospitals' CSV files of synthetic visits, to try nodes by hand."""
+    from wardmesh.streams.cohort.tutorial import write_tutorial
+
+    print("Wrote synthetic visits:", *write_tutorial(out), sep="\n  ")
