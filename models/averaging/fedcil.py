@@ -29,11 +29,13 @@ from wardmesh.streams.records import Records
 
 _RAREST = 1e-6
 _SLOWEST = 0.1
-K = {"s": 1.3, "p": 0.5, "lp": 1, "cw": 1.0, "cg": 0.3, "cd": 0.1}
+_STEPS = 0.65
+_HEAD_WEIGHT = 0.3  # of the class head's losses, beside the real-or-fake one
+_CONSOLIDATION = Pace(0.3, 0.03)  # quicker, and the head learns the generators' faults
 
 
 class FedCILSettings(RoundSettings):
-    rounds: int = Field(1, ge=1, le=1000)
+    rounds: int = Field(2, ge=1, le=1000)
     effort: float = Field(1.0, gt=0, le=100)
     """What the number of local steps is multiplied by."""
     consolidation_steps: int = Field(50, ge=0, le=10_000)
@@ -69,7 +71,7 @@ class AuxiliaryGan(Learner):
         pair, prevalence = self._split(start)
         new = np.bincount(records.labels, minlength=self._classes) / len(records)
         frozen, old = self._split(past) if past is not None else (pair, np.zeros(self._classes))
-        steps = steps_for(len(records), K["s"] * settings.effort, first=not number)
+        steps = steps_for(len(records), _STEPS * settings.effort, first=not number)
         pool = Pool.of(generator, records, frozen.generator, new, old, steps * ROWS, rng)
         if not number:
             pair = pair._replace(generator=generator.match(pair.generator, pool.cells[0]))
@@ -78,11 +80,8 @@ class AuxiliaryGan(Learner):
             pool = replace(pool, cells=np.stack([pool.cells[0], shared]))
         own = old + max(1 / (number + 1), _SLOWEST) * (new - old) if old.any() else new
         shift = _log(class_shares(new + old)) + (_log(prevalence) - _log(own) if number else 0)
-        pace = max((number + 1) ** -K["p"], _SLOWEST)
-        return _join(
-            self._duel.train(pair, pool, steps, rng, Pace(pace, pace * K["lp"]), partial(self._judge, shift)),
-            own,
-        )
+        pace = Pace(1.0, 2 * max((number + 1) ** -0.5, _SLOWEST))
+        return _join(self._duel.train(pair, pool, steps, rng, pace, partial(self._judge, shift)), own)
 
     def refine(self, averaged: Weights, updates: Sequence[Update], rng: np.random.Generator) -> Weights:
         """Consolidation: train the average on class-balanced rows from every contributor's generator."""
@@ -102,7 +101,7 @@ class AuxiliaryGan(Learner):
         pair, prevalence = self._split(averaged)
         judge = partial(self._judge, _log(chances.sum(axis=0)))
         pool = Pool(labels, noise, cells[None])
-        return _join(self._duel.train(pair, pool, steps, rng, Pace(K["cg"], K["cd"]), judge), prevalence)
+        return _join(self._duel.train(pair, pool, steps, rng, _CONSOLIDATION, judge), prevalence)
 
     def classifier(self, weights: Weights) -> MLP:
         pair, prevalence = self._split(weights)
@@ -127,7 +126,9 @@ class AuxiliaryGan(Learner):
             slopes[0] = settings.generated_consistency * (generated - shared[0])
             slopes[2] = settings.real_consistency * (shared[0] - real)
             slopes[2] += settings.shared_classification * (shared[0] - classes)
-        return np.concatenate([its, K["cw"] * slopes], axis=2), np.hstack([theirs, np.zeros_like(theirs)])
+        return np.concatenate([its, _HEAD_WEIGHT * slopes], axis=2), np.hstack(
+            [theirs, np.zeros_like(theirs)]
+        )
 
     def _split(self, weights: Weights) -> tuple[Pair, Counts]:
         generator, discriminator, prevalence = np.split(
