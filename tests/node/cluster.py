@@ -17,7 +17,7 @@ from wardmesh.node.status import read_status
 from wardmesh.protocol.codec import unpack
 from wardmesh.streams.schema import Schema
 
-PLUGIN = Path(__file__).parent / "plugin"
+PLUGIN = Path(__file__).parents[2] / "experiments" / "faults" / "plugin"
 
 SCHEMA = Schema(
     name="visits",
