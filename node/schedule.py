@@ -40,13 +40,18 @@ def close_backfill(engine: Engine, now: float) -> None:
         engine.database.note(backfilling=False)
 
 
-def follow_jump(database: Database, seconds: float) -> None:
-    """Move all waiting times with the clock, so that a jump expires no record and strands none."""
+def follow_jump(database: Database, seconds: float, unnoticed: tuple[float, float] = (0, 0)) -> None:
+    """Move all waiting times with the clock, so that a jump expires no record and strands none.
+
+    What was stored in the `unnoticed` span of the new clock already has the new time.
+    """
     log.warning("the clock jumped by %+.0f s", seconds)
+    jump = {"by": seconds, "from": unnoticed[0], "to": unnoticed[1]}
+    earlier = "arrived NOT BETWEEN :from AND :to"
     with database.transaction():
-        database.execute("UPDATE records SET arrived = arrived + :by", {"by": seconds})
-        database.execute("UPDATE records SET due = due + :by WHERE due > 0", {"by": seconds})
-        database.execute("UPDATE labels SET arrived = arrived + :by", {"by": seconds})
+        database.execute(f"UPDATE records SET due = due + :by WHERE due > 0 AND {earlier}", jump)
+        database.execute(f"UPDATE records SET arrived = arrived + :by WHERE {earlier}", jump)
+        database.execute(f"UPDATE labels SET arrived = arrived + :by WHERE {earlier}", jump)
         database.execute("UPDATE timers SET at = at + :by", {"by": seconds})
 
 

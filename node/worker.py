@@ -38,7 +38,7 @@ class Worker:
         self._replayer = Replayer(self.engine, replay) if replay else None
         self._started = self._settled = self._last_event = time.monotonic()
         self._greeted = False
-        self._offset = time.time() - time.monotonic()
+        self._looked = time.time(), time.monotonic()
         self._holds: dict[str, object] = {}
 
     def reconfigure(self, setup: Setup) -> None:
@@ -105,8 +105,8 @@ class Worker:
                     self._holds[peer.name] = dict(peer.holds)
 
     def _now(self) -> float:
-        now = time.time()
-        before, self._offset = self._offset, now - time.monotonic()
-        if abs(self._offset - before) > JUMP_S:
-            schedule.follow_jump(self.engine.database, self._offset - before)
+        (then, before), self._looked = self._looked, (time.time(), time.monotonic())
+        now, passed = self._looked[0], self._looked[1] - before
+        if abs(jump := now - then - passed) > JUMP_S:
+            schedule.follow_jump(self.engine.database, jump, (now - passed, now + JUMP_S))
         return now
