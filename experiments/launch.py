@@ -11,8 +11,10 @@ from pathlib import Path
 from wardmesh.experiments.daemons import Daemons, found_mesh
 from wardmesh.experiments.member import Trace
 from wardmesh.experiments.plan import Plan, Site
+from wardmesh.experiments.polling import poll_daemons
 from wardmesh.node import versions
-from wardmesh.node.config import Consortium, Intake, NodeConfig, Privacy, ReplayFile
+from wardmesh.node.cases import SharedKey
+from wardmesh.node.config import Consortium, Intake, NodeConfig, Privacy, ReplayFile, Voting
 from wardmesh.node.database import Database
 from wardmesh.node.folder import Folder
 from wardmesh.node.live import Live
@@ -76,7 +78,11 @@ class Launched:
             time.sleep(POLL_S)
         for folder in self.folders.values():
             (folder.path / REPLAY_FILE).unlink()
-        return {site: self._trace(site) for site in self.folders}
+        traces = {site: self._trace(site) for site in self.folders}
+        if poll_daemons(self._plan, self.folders, traces):
+            for site, trace in traces.items():
+                trace.messages, trace.bytes_sent = self._sent(site)
+        return traces
 
     def revive(self) -> None:
         """Start again any daemon that has died. It goes on from its database."""
@@ -105,11 +111,15 @@ class Launched:
                 return site
         return None
 
+    def _sent(self, site: str) -> tuple[int, int]:
+        messages, size = self._databases[site].rows("SELECT count(*), coalesce(sum(size), 0) FROM ledger")[0]
+        return messages, size
+
     def _trace(self, site: str) -> Trace:
         database = self._databases[site]
         numbers = [*database.fact("replayed")[:-1], versions.latest(database)]
         loaded = {number: versions.load(database, number).model for number in set(numbers) if number}
-        messages, size = database.rows("SELECT count(*), coalesce(sum(size), 0) FROM ledger")[0]
+        messages, size = self._sent(site)
         live = Live.read(self.folders[site])
         return Trace(
             {batch: loaded[number] for batch, number in enumerate(numbers) if number},
@@ -132,6 +142,8 @@ def launched(plan: Plan, out: Path, pace: float = 0.0) -> Iterator[Launched]:
     # A replay numbers its rows, which lets a node follow patients in a table that has no ids.
     numbered = plan.schema.patient and not plan.schema.id
     found_mesh(configs, consortium, plan.schema.model_copy(update={"id": "row"} if numbered else {}))
+    if plan.strategy == "vote":
+        SharedKey.create(*folders.values())
     with Daemons() as daemons, ExitStack() as stack:
         for name, site in plan.sites.items():
             site.replay.save(folders[name].path / REPLAY_FILE)
@@ -150,6 +162,7 @@ def _config(plan: Plan, name: str, site: Site, pace: float) -> NodeConfig:
         name=member_name(name),
         privacy=validate(Privacy, budget | {"distinct_patients": not plan.schema.patient}, "the options"),
         intake=Intake(absent=site.absent),
+        vote=Voting(answers_per_day=len(plan.test) + 10_000) if plan.strategy == "vote" else None,
         replay=ReplayFile(file=REPLAY_FILE, pace=pace),
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.experiments.splits import patient_codes
-from wardmesh.models.classifier import Model
+from wardmesh.models.classifier import Model, Probabilities
 from wardmesh.models.strategy import Context, Effects, Message, Rejected, Send, SetTimer, Strategy, Window
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.protocol.errors import Malformed
@@ -27,6 +27,8 @@ class Trace:
     """Of its messages' bodies, with a broadcast counted once."""
     rejected: int = 0
     """Peers' messages that it refused."""
+    votes: Probabilities | None = None
+    """Under `vote`: the members' verdict on the test rows, as it came over the network."""
 
     def model_after(self, batch: int | None = None) -> Model | None:
         """The model that it served after `batch`, or at the end."""

@@ -1,7 +1,7 @@
 """From what each hospital served during a run, to its scores beside the pooled model's."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ from wardmesh.streams.records import UNLABELLED
 
 Which = Literal["alone", "mesh", "pooled"]
 MODELS: tuple[Which, ...] = ("alone", "mesh", "pooled")
+Judge = Callable[[Classifier], Judged]
 
 CURVE_POINTS = 10
 CURVE_SITES = 10
@@ -93,12 +94,24 @@ def evaluate(
     def pooled_scores(paper: Exam, absent: frozenset[str]) -> Judged:
         return paper.judge(reference, absent) if reference else UNJUDGED
 
+    @cache
+    def voted_scores(paper: Exam, panel: Classifier) -> Judged:
+        """Each member votes from its own columns, so none is absent, and all sites have one result."""
+        votes = next(iter(traces.values())).votes
+        return paper.judge(panel, predicted=votes if paper is exam else None)
+
     charted = list(plan.sites)[:: -(-len(plan.sites) // CURVE_SITES)] if curves and len(labelled) else []
     sites = {}
     for name, site in plan.sites.items():
         trace, absent = traces[name], site.absent
         model = trace.model_after()
-        mesh, mesh_scores = _sit(exam, model.mesh if model else None, absent)
+        judge: Judge = partial(quiz.judge, absent=absent)
+        judge_mesh = judge
+        if model and trace.votes is not None:
+            mesh, mesh_scores = trace.votes, voted_scores(exam, model.mesh)
+            judge_mesh = partial(voted_scores, quiz)
+        else:
+            mesh, mesh_scores = _sit(exam, model.mesh if model else None, absent)
         alone, alone_scores = _sit(exam, model.alone if model else None, absent)
         if predictions:
             columns = [f"{prefix}p_{each}" for prefix in ("", "alone_") for each in plan.schema.classes]
@@ -112,7 +125,9 @@ def evaluate(
             alone=alone_scores,
             mesh=mesh_scores,
             pooled=pooled_scores(exam, absent),
-            curve=_curve(plan, quiz, trace, absent, pooled_scores(quiz, absent)) if name in charted else None,
+            curve=_curve(plan, trace, judge, judge_mesh, pooled_scores(quiz, absent))
+            if name in charted
+            else None,
         )
     return Results(
         strategy=plan.strategy,
@@ -140,12 +155,12 @@ def _sit(exam: Exam, classifier: Classifier | None, absent: frozenset[str]) -> t
     return predicted, exam.judge(classifier, absent, predicted)
 
 
-def _curve(plan: Plan, quiz: Exam, trace: Trace, absent: frozenset[str], pooled: Judged) -> Curve:
+def _curve(plan: Plan, trace: Trace, alone: Judge, mesh: Judge, pooled: Judged) -> Curve:
     served = {b + 1: model for b in curve_batches(plan.batches) if (model := trace.model_after(b))}
     return Curve(
         batches=list(served),
-        alone=[quiz.judge(model.alone, absent) for model in served.values()],
-        mesh=[quiz.judge(model.mesh, absent) for model in served.values()],
+        alone=[alone(model.alone) for model in served.values()],
+        mesh=[mesh(model.mesh) for model in served.values()],
         pooled=pooled,
     )
 

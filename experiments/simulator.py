@@ -9,6 +9,7 @@ import numpy as np
 
 from wardmesh.experiments.member import Build, Member, Trace
 from wardmesh.experiments.plan import Plan
+from wardmesh.experiments.polling import poll_members
 from wardmesh.models.registry import strategy_named
 from wardmesh.models.strategy import Context, Effects, Send, SetTimer
 from wardmesh.protocol.codec import pack
@@ -109,6 +110,8 @@ class Simulator:
             model = member.strategy.model()
             if model and (last or self._keep is None or self.batch in self._keep):
                 member.trace.models[self.batch] = model
+        if last:
+            poll_members(self.plan, self.members, self._apply, self._next_event)
         self.batch += 1
 
     def kill(self, name: str) -> None:
@@ -184,14 +187,17 @@ class Simulator:
         while self._queue and patience:
             if self._queue[0][0] > end and not ((deliver_all and self._in_flight) or self._anyone_waits()):
                 break
-            self.now, _, event = heapq.heappop(self._queue)
-            if isinstance(event, _Timer):
-                patience -= 1
-                self._fire(event)
-            else:
-                self._deliver(event)
+            patience -= isinstance(self._queue[0][2], _Timer)
+            self._next_event()
         if patience:
             self.now = max(self.now, end)
+
+    def _next_event(self) -> None:
+        self.now, _, event = heapq.heappop(self._queue)
+        if isinstance(event, _Timer):
+            self._fire(event)
+        else:
+            self._deliver(event)
 
     def _anyone_waits(self) -> bool:
         return any(member.alive and member.strategy.waiting_for() for member in self.members.values())

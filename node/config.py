@@ -58,6 +58,19 @@ class Monitoring(Document):
     """The columns by which results are also shown apart. By default, those named like age and sex."""
 
 
+class Voting(Document):
+    """For strategy `vote`, once it is among `accept_without_guarantee`."""
+
+    answer: bool = True
+    """False lets this node ask only."""
+    exchange_values: bool = False
+    """The further consent: to send records' values as a question, and to answer such questions."""
+    keep: Duration = 90 * DAY
+    """How long a patient's latest record is kept to answer from."""
+    answers_per_day: int = Field(10_000, ge=1)
+    """How many patients each member may ask about."""
+
+
 class ReplayFile(Document):
     file: str
     pace: Duration = 0.0
@@ -76,6 +89,7 @@ class NodeConfig(Document):
     http: Http = Http()
     monitor: Monitoring = Monitoring()
     feed: FeedSettings | None = None
+    vote: Voting | None = None
     replay: ReplayFile | None = None
 
 

@@ -45,7 +45,7 @@ class Engine:
         self.unsettled = True
         self._unscrubbed = True
         effects = self.strategy.change_members(setup.roster.names)
-        with self._commit(effects, now):
+        with self.commit(effects, now):
             self._adopt_setup()
 
     def learn(self, now: float, *, whole: bool = False) -> int:
@@ -53,7 +53,7 @@ class Engine:
         batch = self._backlog.next_batch(whole=whole)
         if batch is None:
             return 0
-        with self._commit(self.strategy.learn(batch.records), now):
+        with self.commit(self.strategy.learn(batch.records), now):
             self._monitor.observe(batch.records, self.version, now)
             self._unscrubbed |= self._backlog.mark_learned(batch) > 0
         return len(batch.records)
@@ -69,7 +69,7 @@ class Engine:
         self._backlog.admit(due, self.budget)
         effects = self.strategy.close_window(Window(index, self._backlog))
         sends = [effect for effect in effects if isinstance(effect, Send)]
-        with self._commit([effect for effect in effects if not isinstance(effect, Send)], now):
+        with self.commit([effect for effect in effects if not isinstance(effect, Send)], now):
             entries = [self.outbox.put(send, now, None if held else leaves, before) for send in sends]
             self._backlog.close(entries[0] if self.budget else None)
             self.database.note(window=index, **facts)
@@ -88,7 +88,7 @@ class Engine:
                 continue
             # Later releases would carry the refused window's sums, so those go too.
             self.strategy = self._memory.recall({RELEASED: unpack(before, trusted=True)})
-            with self._commit(self.strategy.change_members(self.setup.roster.names), now):
+            with self.commit(self.strategy.change_members(self.setup.roster.names), now):
                 self.database.execute("DELETE FROM outbox WHERE entry = ?", (entry,))
 
     def receive(self, messages: Sequence[Received], now: float) -> list[str | None]:
@@ -98,7 +98,7 @@ class Engine:
         while effects is None:
             effects = self._offer(messages, rejections)
         if len(rejections) < len(messages):
-            with self._commit(effects, now):
+            with self.commit(effects, now):
                 for place, each in enumerate(messages):
                     if place not in rejections:
                         self.database.execute(
@@ -152,14 +152,14 @@ class Engine:
             effects = self.strategy.timer(name)
             with self.database.transaction():
                 self.database.execute("DELETE FROM timers WHERE name = ?", (name,))
-                with self._commit(effects, now):
+                with self.commit(effects, now):
                     pass
 
     def settle(self, now: float) -> None:
         """Bring the served model up to date, and wipe the traces of deleted records."""
         self.strategy.settle()
         model = self.strategy.model()
-        with self._commit((), now):
+        with self.commit((), now):
             if model is not None and model is not self._saved:
                 self.version = versions.save(self.database, model, self._schema_id, now)
             self.database.note(settled=now, peer_weights=dict(self.strategy.peer_weights()))
@@ -169,7 +169,7 @@ class Engine:
         self.unsettled = self._unscrubbed = False
 
     @contextmanager
-    def _commit(self, effects: Effects, now: float) -> Iterator[None]:
+    def commit(self, effects: Effects, now: float) -> Iterator[None]:
         """The transaction of one event. The caller adds its own part."""
         with self.database.transaction():
             self._memory.keep(self.strategy, self._schema_id)

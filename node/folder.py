@@ -36,6 +36,7 @@ class Folder:
         self.card = self.path / "card.toml"
         self.key = self.path / KEY_FILE
         self.hash_key = self.path / "hash.key"
+        self.vote_key = self.path / "vote.key"
         self.token = self.path / "http.token"
         self.database = self.path / "node.db"
         self.journal = self.path / "journal.db"

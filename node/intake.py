@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from wardmesh.node.cases import Cases
 from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
 from wardmesh.node.pseudonyms import Pseudonyms
@@ -58,6 +59,7 @@ class Intake:
         self._setup = setup
         self._schema_id = database.schema_id(setup.schema)
         self._pseudonyms = Pseudonyms(setup.folder.secret())
+        self._cases = Cases(database, setup)
         self.inbox = Inbox(setup.folder.path)
 
     def store_file(
@@ -105,6 +107,7 @@ class Intake:
             for arrival in arrivals:
                 tally["never_labelled"] += self._insert(arrival, source, rows, now)
                 self._hold_labels(arrival.late_labels, now)
+                self._cases.take(arrival.records, _seconds(arrival.records, now), now)
                 rows += len(arrival.records)
             tally["kept_out"] = self._drop_forgotten(last)
             offered = rows - tally.total()
@@ -210,7 +213,7 @@ class Intake:
             records = database.execute(f"DELETE FROM {stale}", oldest).rowcount
             labels = database.execute("DELETE FROM labels WHERE arrived < ?", oldest).rowcount
             database.count(expired=records, labels_expired=labels)
-        if records:
+        if self._cases.expire(now) or records:
             database.scrub()
         return records
 

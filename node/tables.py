@@ -63,6 +63,25 @@ CREATE TABLE seen (key INTEGER PRIMARY KEY, seq INTEGER NOT NULL);
 CREATE TABLE labels (key INTEGER PRIMARY KEY, label INTEGER NOT NULL, arrived REAL NOT NULL);  -- early ones
 CREATE TABLE forgotten (patient INTEGER PRIMARY KEY);
 
+CREATE TABLE cases (           -- under strategy `vote`: each patient's latest record, to answer from
+    pseudonym INTEGER PRIMARY KEY,  -- under the consortium's key
+    patient INTEGER NOT NULL,
+    happened REAL NOT NULL,
+    arrived REAL NOT NULL,
+    schema INTEGER NOT NULL,
+    cells BLOB NOT NULL
+);
+CREATE INDEX cases_by_patient ON cases (patient);
+CREATE TRIGGER forget_case AFTER INSERT ON forgotten
+BEGIN DELETE FROM cases WHERE patient = new.patient; END;
+CREATE TABLE questions (       -- from `wardmesh ask` to the daemon, and back
+    name TEXT PRIMARY KEY,
+    at REAL NOT NULL,
+    deadline REAL NOT NULL,    -- seconds from when it is sent
+    question BLOB,             -- NULL once sent
+    verdict BLOB
+);
+
 CREATE TABLE state (
     strategy TEXT NOT NULL,
     part TEXT NOT NULL,

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wardmesh.node import schedule
+from wardmesh.node import asking, schedule
 from wardmesh.node.engine import Engine
 from wardmesh.node.folder import Setup
 from wardmesh.node.outbox import Departure
@@ -52,6 +52,7 @@ class Worker:
         self._note_holds(peers)
         engine.act_on_decisions(now)
         engine.fire_timers(now)
+        asking.attend(engine, now)
         if messages:
             self._last_event = time.monotonic()
         # Peers may be waiting for an answer, so that goes out before any more work.

@@ -1,0 +1,107 @@
+"""Scoring strategy `vote`: each member gets its own columns of the test rows, and one member asks about them.
+
+The verdict is the same whoever asks, so one question serves every site.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from wardmesh.experiments.member import Member, Trace
+from wardmesh.experiments.plan import Plan
+from wardmesh.models.classifier import Classifier, Model, Probabilities, State
+from wardmesh.models.strategy import Effects
+from wardmesh.models.vote.ballots import Question, average, cast, most_rows
+from wardmesh.models.vote.strategy import Vote
+from wardmesh.models.vote.voter import Voter
+from wardmesh.node.asking import ask
+from wardmesh.node.cases import Cases, SharedKey
+from wardmesh.node.folder import Folder, Setup
+from wardmesh.node.replayer import PATIENCE_S
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.records import Values
+from wardmesh.streams.schema import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Panel(Classifier):
+    """All members' voters in one place, as only an experiment has them: for thresholds and curves."""
+
+    kind = "panel"
+
+    voters: dict[str, Voter]
+
+    def predict(self, values: Values) -> Probabilities:
+        votes = {name: cast(voter, values) for name, voter in self.voters.items()}
+        return average(votes, next(iter(self.voters.values())).predict(values))
+
+    def state(self) -> State:
+        return {name: voter.state() for name, voter in self.voters.items()}
+
+    @classmethod
+    def from_state(cls, schema: Schema, state: State) -> Self:
+        return cls({name: Voter.from_state(schema, each) for name, each in state.items()})
+
+
+def poll_members(
+    plan: Plan, members: Mapping[str, Member], send: Callable[[str, Effects], None], wait: Callable[[], None]
+) -> None:
+    """In the simulator. A row's number stands for its pseudonym, and `wait` lets the network run."""
+    traces = {name: member.trace for name, member in members.items()}
+    polls = {name: each.strategy.poll for name, each in members.items() if isinstance(each.strategy, Vote)}
+    voters = {name: voter for name, voter in _voters(traces).items() if members[name].alive}
+    if not (polls and voters and len(plan.test)):
+        return
+    asker, pages, size = next(iter(voters)), [], most_rows(plan.schema, values=False)
+    for start in range(0, len(plan.test), size):
+        rows = np.arange(start, min(start + size, len(plan.test)))
+        send(asker, polls[asker].ask(Question(str(start), "", rows), PATIENCE_S))
+        while not (verdict := polls[asker].collect()):
+            wait()
+            for name, poll in polls.items():
+                if members[name].alive and asker in poll.unanswered:
+                    own = _own_columns(plan, name)[poll.unanswered[asker].rows.astype(np.intp)]
+                    send(name, poll.answer(asker, cast(voters[name], own) if name in voters else "model"))
+        own = _own_columns(plan, asker)[rows]
+        pages.append(average(verdict.votes | {asker: cast(voters[asker], own)}, voters[asker].predict(own)))
+    _seat(traces, np.concatenate(pages))
+
+
+def poll_daemons(plan: Plan, folders: Mapping[str, Folder], traces: Mapping[str, Trace]) -> bool:
+    """Between running daemons, as `wardmesh ask` does it. Returns whether there was a vote."""
+    if not ((voters := _voters(traces)) and len(plan.test)):
+        return False
+    patients, now = [f"test row {row}" for row in range(len(plan.test))], time.time()
+    for site, folder in folders.items():
+        with folder.open() as database:
+            cases, values = Cases(database, Setup.load(folder.path)), _own_columns(plan, site)
+            cases.keep(SharedKey(folder), patients, values, [now] * len(values), now)
+    asker = next(iter(voters))
+    setup = Setup.load(folders[asker].path)
+    answers = list(ask(setup, _own_columns(plan, asker), patients, PATIENCE_S, "launch"))
+    if silent := [name for answer in answers for name in answer.verdict.silent]:
+        raise InputError(f"{silent[0]} did not vote on the test rows; see its node.log")
+    _seat(traces, np.concatenate([answer.together for answer in answers]))
+    return True
+
+
+def _own_columns(plan: Plan, site: str) -> Values:
+    absent = [name in plan.sites[site].absent for name in plan.schema.columns]
+    return np.where(absent, np.float32("nan"), plan.test.values)
+
+
+def _voters(traces: Mapping[str, Trace], batch: int | None = None) -> dict[str, Voter]:
+    models = {name: trace.model_after(batch) for name, trace in traces.items()}
+    return {name: each.alone for name, each in models.items() if each and isinstance(each.alone, Voter)}
+
+
+def _seat(traces: Mapping[str, Trace], votes: Probabilities) -> None:
+    """Give each trace the verdict, and as its mesh model after each batch the panel of that time."""
+    batches = {batch for trace in traces.values() for batch in trace.models}
+    panels = {batch: Panel(_voters(traces, batch)) for batch in batches}
+    for trace in traces.values():
+        trace.votes = votes
+        trace.models = {batch: Model(panels[batch], model.alone) for batch, model in trace.models.items()}

@@ -1,0 +1,1 @@
+"""Marfo and Przybyła-Kasperek's soft vote among members that record different columns."""
