@@ -51,11 +51,13 @@ def forget(
 
 def _remains(setup: "Setup", done: "Forgotten", unprotected: bool) -> Iterator[str]:
     from wardmesh.models.registry import strategy_named
-    from wardmesh.node.report import count_files
+    from wardmesh.node.report import row_files
 
+    if done.learned:
+        yield f"This hospital's models had already learned {done.learned:,} of the erased records."
     yield (
-        f"This hospital's models had learned {done.learned:,} of the erased records, and any earlier ones of "
-        "this patient, which the node no longer holds and cannot count. What they learned stays in them."
+        "The models keep what they have learned. That includes any earlier records of this patient, which "
+        "the node has deleted and cannot count."
     )
     yield f"Strategy {setup.consortium.strategy!r}: {strategy_named(setup.consortium.strategy).keeps}"
     if done.releases:
@@ -66,13 +68,10 @@ def _remains(setup: "Setup", done: "Forgotten", unprotected: bool) -> Iterator[s
     if unprotected:
         yield "What this node shared without the guarantee may include this patient, and cannot be recalled."
     elif not done.releases:
-        yield "No record of this patient has taken part in a release."
+        yield "By the node's ledger, no record of this patient has taken part in a release."
     if setup.folder.running():
         yield "The node is running: a batch or release that was being made just now may include the records."
-    held = {name: count_files(setup.folder.path / name) for name in ("inbox", "done", "quarantine")}
-    places = [f"{count:,} in {setup.folder.path / name}" for name, count in held.items() if count]
-    if setup.config.replay:
-        places.append(str(setup.folder.path / setup.config.replay.file))
+    places = [f"{count:,} in {setup.folder.path / name}" for name, count in row_files(setup).items() if count]
     yield (
         f"Files are not edited, and may hold this patient's rows: {', '.join([*places, 'any backup'])}. "
         "Remove the rows there yourself."

@@ -37,6 +37,8 @@ def forget(setup: Setup, database: Database, patient: str, by: str) -> Forgotten
     # Where every row is a different patient, a record's id stands for its patient.
     key = Pseudonyms(setup.folder.secret()).of("patient" if schema.patient else "id", [name])
     with database.transaction():
+        # Entering the patient as forgotten deletes these, by a trigger.
+        cases = database.value("SELECT count(*) FROM cases WHERE patient = ?", key)
         new = database.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", key).rowcount
         learned = [
             was for (was,) in database.rows("DELETE FROM records WHERE patient = ? RETURNING learned", key)
@@ -45,4 +47,4 @@ def forget(setup: Setup, database: Database, patient: str, by: str) -> Forgotten
         database.count(forgotten=len(learned))
         audit.record(database, "patient forgotten", by=by)
     database.scrub()
-    return Forgotten(len(learned), sum(learned), [entry for (entry,) in releases], before=not new)
+    return Forgotten(len(learned) + cases, sum(learned), [entry for (entry,) in releases], before=not new)

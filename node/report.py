@@ -3,7 +3,6 @@
 import time
 from datetime import UTC, datetime
 from importlib.resources import files
-from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
@@ -16,7 +15,7 @@ from wardmesh.node.verification import spell_details, verified_events
 from wardmesh.node.versions import KEPT_DAYS, KEPT_LATEST
 from wardmesh.streams.documents import spell_duration
 
-_COUNTED = ("records", "labels", "seen", "spent", "forgotten", "models")
+_COUNTED = ("records", "cases", "labels", "seen", "spent", "forgotten", "models")
 
 
 def privacy_report(setup: Setup, database: Database) -> str:
@@ -44,8 +43,7 @@ def privacy_report(setup: Setup, database: Database) -> str:
         changes=[event for event in events if event.event != "message"],
         head=events[-1],
         stored={table: database.value(f"SELECT count(*) FROM {table}") for table in _COUNTED},
-        files={name: count_files(setup.folder.path / name) for name in ("inbox", "done", "quarantine")},
-        replaced=sum(path.is_dir() for path in setup.folder.path.glob("replaced-*")),
+        files=row_files(setup),
     )
 
 
@@ -53,5 +51,10 @@ def _utc(at: float) -> str:
     return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}"
 
 
-def count_files(folder: Path) -> int:
-    return sum(path.is_file() for path in folder.rglob("*"))
+def row_files(setup: Setup) -> dict[str, int]:
+    """How many files that hold patients' rows there are in each place of the node's folder."""
+    root = setup.folder.path
+    patterns = {name: f"{name}/**/*" for name in ("inbox", "done", "quarantine", "replaced-*")}
+    if setup.config.replay:
+        patterns[setup.config.replay.file] = setup.config.replay.file
+    return {name: sum(path.is_file() for path in root.glob(pattern)) for name, pattern in patterns.items()}

@@ -104,7 +104,7 @@ class Served:
     def answer(self, rows: Sequence[Mapping[str, object]], effects_each_way: int) -> Answer:
         schema, mesh = self.version.schema, self.version.model.mesh
         ignored = self._ignored(rows)
-        checked = check_rows(rows, schema, absent=self.absent, purpose="predict")
+        checked = check_rows(rows, schema, absent=self._unread, purpose="predict")
         values = checked.records.values
         if effects_each_way:
             probabilities, explained, effects = explain(mesh, values, self.typical)
@@ -139,6 +139,12 @@ class Served:
     @cached_property
     def _columns(self) -> list[tuple[str, Column]]:
         return list(self.version.schema.columns.items())
+
+    @cached_property
+    def _unread(self) -> frozenset[str]:
+        """Reading ids and dates would take as long as all the rest."""
+        schema = self.version.schema
+        return self.absent | (frozenset(rules_for(schema).keyed.names) - schema.columns.keys())
 
     def _among(self, chosen: NDArray[np.bool_]) -> list[tuple[str, Column]]:
         return [column for column, taken in zip(self._columns, chosen.tolist(), strict=True) if taken]

@@ -136,7 +136,8 @@ def _latencies(
     phase_s: float,
 ) -> list[Cell]:
     """With `batches`, each new model is followed at once by more records to learn."""
-    seconds, versions = [], set()
+    seconds: list[float] = []
+    versions: set[int] = set()
     with closing(_Client(folder)) as asking, closing(_Client(folder)) as feeding:
         asking.wait_for("model")
         began, cpu = time.monotonic(), sum(process.cpu_times()[:2])

@@ -20,9 +20,13 @@ _FILES = Path(__file__).with_name("static")
 
 
 def make_app(desk: Desk) -> FastAPI:
-    # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(
-        openapi_url=None, redirect_slashes=False, generate_unique_id_function=lambda route: route.name
+        # FastAPI's own documentation pages load their scripts from another host.
+        openapi_url=None,
+        # An OpenTelemetry agent would otherwise export errors' messages, which may quote records.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
     )
     metrics = Metrics()
     app.include_router(record_routes(desk, metrics))

@@ -22,8 +22,14 @@ export function takeTokenFromLink() {
 }
 
 export async function request(path, body) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem(KEY)}`, "Content-Type": "application/json" };
-  const response = await fetch(path, body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers });
+  const headers = {
+    Authorization: `Bearer ${sessionStorage.getItem(KEY)}`,
+    "Content-Type": "application/json",
+  };
+  const response = await fetch(
+    path,
+    body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers },
+  );
   if (!response.ok) throw new Refused(response.status, (await response.json()).detail);
   return response;
 }

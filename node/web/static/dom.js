@@ -9,7 +9,8 @@ function filled(element, attributes, children) {
   return element;
 }
 
-export const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+export const html = (tag, attributes = {}, ...children) =>
+  filled(document.createElement(tag), attributes, children);
 
 export const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
@@ -20,18 +21,33 @@ export const code = (text) => html("code", {}, text);
 
 export const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
 
-export const empty = (title, ...text) => html("div", { class: "empty" }, html("strong", {}, title), html("p", {}, text));
+export const empty = (title, ...text) =>
+  html("div", { class: "empty" }, html("strong", {}, title), html("p", {}, text));
 
 export const card = (title, ...content) => html("section", { class: "card" }, html("h2", {}, title), content);
 
 export const facts = (...pairs) =>
-  html("dl", {}, pairs.filter(Boolean).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+  html(
+    "dl",
+    {},
+    pairs
+      .filter(Boolean)
+      .map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
+  );
 
 /** A heading that ends in "#" is over numbers. */
 export function table(label, headings, rows) {
   const kind = (place) => (headings[place].endsWith("#") ? "number" : null);
-  const head = headings.map((text, place) => html("th", { scope: "col", class: kind(place) }, text.replace(/#$/, "")));
-  const body = rows.map((cells) => html("tr", {}, cells.map((cell, place) => html("td", { class: kind(place) }, cell))));
+  const head = headings.map((text, place) =>
+    html("th", { scope: "col", class: kind(place) }, text.replace(/#$/, "")),
+  );
+  const body = rows.map((cells) =>
+    html(
+      "tr",
+      {},
+      cells.map((cell, place) => html("td", { class: kind(place) }, cell)),
+    ),
+  );
   return html(
     "div",
     { class: "scrolls", role: "region", "aria-label": label, tabindex: 0 },
@@ -53,14 +69,21 @@ export function slot(draw, attributes = {}) {
     const fresh = html("div", {}, draw(data, element.clientWidth));
     if (shown?.isEqualNode(fresh)) return;
     shown = fresh.cloneNode(true);
-    const before = parts().map((part) => [part.open, part.scrollLeft, part.scrollTop, part === document.activeElement]);
+    const before = parts().map((part) => [
+      part.open,
+      part.scrollLeft,
+      part.scrollTop,
+      part === document.activeElement,
+    ]);
     element.replaceChildren(...fresh.childNodes);
-    parts().slice(0, before.length).forEach((part, place) => {
-      const [open, left, top, focused] = before[place];
-      if (open) part.open = true;
-      part.scrollTo(left, top);
-      if (focused) part.focus({ preventScroll: true });
-    });
+    parts()
+      .slice(0, before.length)
+      .forEach((part, place) => {
+        const [open, left, top, focused] = before[place];
+        if (open) part.open = true;
+        part.scrollTo(left, top);
+        if (focused) part.focus({ preventScroll: true });
+      });
   }
 
   new ResizeObserver(() => requestAnimationFrame(redraw)).observe(element);

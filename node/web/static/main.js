@@ -54,7 +54,8 @@ async function refresh() {
     trouble.hidden = true;
   } catch (error) {
     if (error.status === 401) return asked === page && signIn(true);
-    const reason = error instanceof Refused ? `The node refused: ${error.message}.` : "The node does not answer.";
+    const reason =
+      error instanceof Refused ? `The node refused: ${error.message}.` : "The node does not answer.";
     trouble.textContent = `${reason} What you see may be out of date. Trying again…`;
     trouble.hidden = false;
   }

@@ -7,11 +7,24 @@ import { isUp, mesh } from "./mesh.js";
 import { timeline } from "./timeline.js";
 
 export function overviewPage() {
-  const [working, helping, left, alarms, peers, overTime] = [isWorking, isHelping, hasLeft, alarmList, mesh, timeline].map((draw) => slot(draw));
+  const [working, helping, left, alarms, peers, overTime] = [
+    isWorking,
+    isHelping,
+    hasLeft,
+    alarmList,
+    mesh,
+    timeline,
+  ].map((draw) => slot(draw));
   const element = html(
     "div",
     { class: "stack" },
-    html("div", { class: "three" }, card("Is it working?", working), card("Is the mesh helping our patients?", helping), card("What has left this hospital?", left)),
+    html(
+      "div",
+      { class: "three" },
+      card("Is it working?", working),
+      card("Is the mesh helping our patients?", helping),
+      card("What has left this hospital?", left),
+    ),
     alarms,
     html("div", { class: "two uneven" }, card("The mesh", peers), card("Alone against mesh", overTime)),
   );
@@ -35,17 +48,30 @@ function isWorking(status) {
   const [tone, answer, reason] = alarms.length
     ? ["warn", "It needs attention", `${counted(alarms.length, "alarm")}, listed below.`]
     : !model
-      ? ["plain", "Waiting for records", ["Put a file in the node's ", code("inbox"), " folder, or send records over HTTP."]]
+      ? [
+          "plain",
+          "Waiting for records",
+          ["Put a file in the node's ", code("inbox"), " folder, or send records over HTTP."],
+        ]
       : !up
         ? ["plain", "Learning alone", "No peer has been heard from yet."]
-        : ["good", "Yes", status.last_arrival_s == null ? "No alarms, and no record of our own yet." : `No alarms. The last record came ${ago(status.last_arrival_s)}.`];
+        : [
+            "good",
+            "Yes",
+            status.last_arrival_s == null
+              ? "No alarms, and no record of our own yet."
+              : `No alarms. The last record came ${ago(status.last_arrival_s)}.`,
+          ];
   return [
     verdict(tone, answer),
     note(reason),
     facts(
       ["Peers up", `${up} of ${peers.length}`],
       ["Records learned", count(status.records_learned) + (waiting ? ` (${count(waiting)} waiting)` : "")],
-      ["Model served", !model ? "none yet" : pinned ? `${pinned}, pinned (latest ${model})` : `version ${model}`],
+      [
+        "Model served",
+        !model ? "none yet" : pinned ? `${pinned}, pinned (latest ${model})` : `version ${model}`,
+      ],
       reading && ["Reading", `${reading[0]}, ${percent(reading[1], 0)}`],
     ),
   ];
@@ -53,10 +79,19 @@ function isWorking(status) {
 
 function isHelping({ mesh_against_alone: { auroc, records }, peers }) {
   if (!auroc) {
-    return [verdict("plain", "Too early to tell"), note(`It takes ten scored records with the outcome and ten without; ${count(records)} are scored so far.`)];
+    return [
+      verdict("plain", "Too early to tell"),
+      note(
+        `It takes ten scored records with the outcome and ten without; ${count(records)} are scored so far.`,
+      ),
+    ];
   }
   const gain = signed(auroc.gain.value);
-  const [tone, answer] = { better: ["good", `Yes, ${gain} AUROC`], worse: ["bad", `No, ${gain} AUROC`], unclear: ["plain", "No clear difference"] }[auroc.verdict];
+  const [tone, answer] = {
+    better: ["good", `Yes, ${gain} AUROC`],
+    worse: ["bad", `No, ${gain} AUROC`],
+    unclear: ["plain", "No clear difference"],
+  }[auroc.verdict];
   const heard = peers.some((peer) => peer.version);
   return [
     heard ? verdict(tone, answer) : verdict("plain", "No peer has shared yet"),
@@ -72,22 +107,41 @@ function isHelping({ mesh_against_alone: { auroc, records }, peers }) {
 function hasLeft({ messages, size, epsilon, delta, discloses, entries }) {
   const latest = entries.find((entry) => entry.state === "released");
   const tone = epsilon === null ? "bad" : messages ? "good" : "plain";
-  const answer = epsilon === null ? "Shared with no guarantee" : messages ? `${counted(messages, "release")}, no records` : "Nothing yet";
+  const answer =
+    epsilon === null
+      ? "Shared with no guarantee"
+      : messages
+        ? `${counted(messages, "release")}, no records`
+        : "Nothing yet";
   return [
     verdict(tone, answer),
     note(discloses),
     facts(
-      ["Guarantee per patient", epsilon === null ? "none" : epsilon ? guaranteeOf(epsilon, delta) : "nothing spent"],
+      [
+        "Guarantee per patient",
+        epsilon === null ? "none" : epsilon ? guaranteeOf(epsilon, delta) : "nothing spent",
+      ],
       ["Sent in all", epsilon === null ? `${counted(messages, "message")}, ${bytes(size)}` : bytes(size)],
-      latest && ["Latest confirmed by", html("a", { href: "#releases" }, counted(latest.confirmed_by.length, "peer"))],
+      latest && [
+        "Latest confirmed by",
+        html("a", { href: "#releases" }, counted(latest.confirmed_by.length, "peer")),
+      ],
     ),
   ];
 }
 
-const guaranteeOf = (epsilon, delta) => `ε = ${Number(epsilon.toPrecision(3))}, δ = ${Number(delta.toPrecision(2)).toExponential()}`;
+const guaranteeOf = (epsilon, delta) =>
+  `ε = ${Number(epsilon.toPrecision(3))}, δ = ${Number(delta.toPrecision(2)).toExponential()}`;
 
 function alarmList({ alarms }) {
   // Commands stand between backticks.
   const spelled = (message) => message.split("`").map((part, place) => (place % 2 ? code(part) : part));
-  return alarms.length > 0 && html("ul", { class: "alarms", "aria-label": "Alarms" }, alarms.map(({ message }) => html("li", {}, spelled(message))));
+  return (
+    alarms.length > 0 &&
+    html(
+      "ul",
+      { class: "alarms", "aria-label": "Alarms" },
+      alarms.map(({ message }) => html("li", {}, spelled(message))),
+    )
+  );
 }

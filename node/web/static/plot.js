@@ -14,7 +14,10 @@ export function ticks(values, wanted) {
   return Array.from({ length }, (_, place) => Number(((first + place) * step).toPrecision(10)));
 }
 
-export const scale = ([low, high], from, to) => (value) => +(from + ((value - low) / (high - low)) * (to - from)).toFixed(1);
+export const scale =
+  ([low, high], from, to) =>
+  (value) =>
+    +(from + ((value - low) / (high - low)) * (to - from)).toFixed(1);
 
 const ends = (axis) => axis.domain ?? [axis.ticks[0], axis.ticks.at(-1)];
 
@@ -31,8 +34,18 @@ export function plot({ width, height, label, across, up }, marks) {
       svg("text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, up.spell(tick)),
     ]),
     across.title && [
-      across.ticks.map((tick) => svg("text", { x: Math.min(x(tick), width - 22), y: bottom + 17, "text-anchor": "middle" }, across.spell(tick))),
-      svg("text", { class: "axis", x: (left + right) / 2, y: height - 4, "text-anchor": "middle" }, across.title),
+      across.ticks.map((tick) =>
+        svg(
+          "text",
+          { x: Math.min(x(tick), width - 22), y: bottom + 17, "text-anchor": "middle" },
+          across.spell(tick),
+        ),
+      ),
+      svg(
+        "text",
+        { class: "axis", x: (left + right) / 2, y: height - 4, "text-anchor": "middle" },
+        across.title,
+      ),
     ],
     marks(x, y),
   );
@@ -41,21 +54,40 @@ export function plot({ width, height, label, across, up }, marks) {
 /** Each point is `{at, value, low, high, title}`. */
 export function series(name, points, x, y, { band }) {
   const through = (key, some) => some.map((point) => `${x(point.at)},${y(point[key])}`).join(" ");
-  const whisker = (point) => svg("line", { class: "whisker", x1: x(point.at), x2: x(point.at), y1: y(point.low), y2: y(point.high) });
+  const whisker = (point) =>
+    svg("line", { class: "whisker", x1: x(point.at), x2: x(point.at), y1: y(point.low), y2: y(point.high) });
   return svg(
     "g",
     { class: name },
     band && points.length > 1
-      ? svg("polygon", { class: "band", points: `${through("low", points)} ${through("high", points.toReversed())}` })
+      ? svg("polygon", {
+          class: "band",
+          points: `${through("low", points)} ${through("high", points.toReversed())}`,
+        })
       : points.map(whisker),
     svg("polyline", { class: "line", points: through("value", points) }),
-    points.map((point) => svg("circle", { class: "dot", cx: x(point.at), cy: y(point.value), r: 3.5 }, svg("title", {}, point.title))),
+    points.map((point) =>
+      svg(
+        "circle",
+        { class: "dot", cx: x(point.at), cy: y(point.value), r: 3.5 },
+        svg("title", {}, point.title),
+      ),
+    ),
   );
 }
 
 export function legend(...entries) {
-  const key = (name) => svg("svg", { width: 22, height: 10, class: name, "aria-hidden": "true" }, svg("line", { class: "line", x1: 1, x2: 21, y1: 5, y2: 5 }));
-  return html("div", { class: "legend" }, entries.map(([name, text]) => html("span", {}, key(name), text)));
+  const key = (name) =>
+    svg(
+      "svg",
+      { width: 22, height: 10, class: name, "aria-hidden": "true" },
+      svg("line", { class: "line", x1: 1, x2: 21, y1: 5, y2: 5 }),
+    );
+  return html(
+    "div",
+    { class: "legend" },
+    entries.map(([name, text]) => html("span", {}, key(name), text)),
+  );
 }
 
 /** An interval about zero, on a scale from -reach to reach. */
@@ -71,7 +103,8 @@ export function gainBar({ gain, verdict }, reach, width) {
   );
 }
 
-export const reachOf = (comparisons) => Math.max(0.005, ...comparisons.flatMap(({ gain }) => [-gain.low, gain.high]));
+export const reachOf = (comparisons) =>
+  Math.max(0.005, ...comparisons.flatMap(({ gain }) => [-gain.low, gain.high]));
 
 /** A bar for a share from 0 to 1, perhaps with a mark at another. */
 export function shareBar(name, share, mark) {

@@ -11,14 +11,28 @@ export function predictPage() {
 
   async function refresh() {
     if (built) return;
-    const [schema, columns, typical] = await Promise.all([ask("v1/schema"), ask("v1/columns"), ask("v1/typical")]);
+    const [schema, columns, typical] = await Promise.all([
+      ask("v1/schema"),
+      ask("v1/columns"),
+      ask("v1/typical"),
+    ]);
     const starts = new Map(Object.entries(typical));
-    const fields = columns.filter((each) => !each.absent).map(({ name }) => field(name, schema.columns[name], starts.get(name)));
-    const ofKind = (flags) => fields.filter(({ input }) => (input.type === "checkbox") === flags).map(({ label }) => label);
+    const fields = columns
+      .filter((each) => !each.absent)
+      .map(({ name }) => field(name, schema.columns[name], starts.get(name)));
+    const ofKind = (flags) =>
+      fields.filter(({ input }) => (input.type === "checkbox") === flags).map(({ label }) => label);
     const submit = async (event) => {
       event.preventDefault();
-      const values = Object.fromEntries(fields.map(({ name, input }) => [name, input.type === "checkbox" ? input.checked : input.value]));
-      result.show(await ask("v1/predict", { records: [values], explain: 5 }).then((found) => ({ ...found, schema }), (error) => ({ error })));
+      const values = Object.fromEntries(
+        fields.map(({ name, input }) => [name, input.type === "checkbox" ? input.checked : input.value]),
+      );
+      result.show(
+        await ask("v1/predict", { records: [values], explain: 5 }).then(
+          (found) => ({ ...found, schema }),
+          (error) => ({ error }),
+        ),
+      );
       result.scrollIntoView({ block: "nearest" });
     };
     record.replaceChildren(
@@ -27,7 +41,12 @@ export function predictPage() {
         { onsubmit: submit, onreset: () => result.show({}), autocomplete: "off" },
         html("div", { class: "fields" }, ofKind(false)),
         html("div", { class: "fields flags" }, ofKind(true)),
-        html("div", { class: "actions" }, html("button", { type: "submit" }, "Predict"), html("button", { type: "reset", class: "quiet" }, "Reset")),
+        html(
+          "div",
+          { class: "actions" },
+          html("button", { type: "submit" }, "Predict"),
+          html("button", { type: "reset", class: "quiet" }, "Reset"),
+        ),
       ),
     );
     result.show({});
@@ -44,27 +63,74 @@ function field(name, column, typical) {
   }
   const input =
     column.type === "number"
-      ? html("input", { type: "text", inputmode: "decimal", value: typical, placeholder: column.range.join(" to ") })
-      : html("select", {}, html("option", { value: "" }, "not known"), column.values.map((value) => html("option", { value, selected: value === typical }, value)));
-  return { name, input, label: html("label", {}, html("span", {}, name, column.unit && html("span", { class: "soft" }, ` ${column.unit}`)), input) };
+      ? html("input", {
+          type: "text",
+          inputmode: "decimal",
+          value: typical,
+          placeholder: column.range.join(" to "),
+        })
+      : html(
+          "select",
+          {},
+          html("option", { value: "" }, "not known"),
+          column.values.map((value) => html("option", { value, selected: value === typical }, value)),
+        );
+  return {
+    name,
+    input,
+    label: html(
+      "label",
+      {},
+      html("span", {}, name, column.unit && html("span", { class: "soft" }, ` ${column.unit}`)),
+      input,
+    ),
+  };
 }
 
 function answer({ error, predictions, schema, threshold, model_version: version, pinned, synthetic }) {
-  if (error) return html("p", { class: "problem" }, error instanceof Refused ? error.message : "The node does not answer.");
-  if (!predictions) return empty("Change what you know", "The form starts from this hospital's typical values. An empty field counts as missing, and an unticked box as no. Nothing that you enter is stored.");
-  const [{ probabilities, decision, explained_class: explained, raised, lowered, doubtful, missing }] = predictions;
+  if (error)
+    return html(
+      "p",
+      { class: "problem" },
+      error instanceof Refused ? error.message : "The node does not answer.",
+    );
+  if (!predictions)
+    return empty(
+      "Change what you know",
+      "The form starts from this hospital's typical values. An empty field counts as missing, and an unticked box as no. Nothing that you enter is stored.",
+    );
+  const [{ probabilities, decision, explained_class: explained, raised, lowered, doubtful, missing }] =
+    predictions;
   const reach = Math.max(...[...raised, ...lowered].map(({ effect }) => Math.abs(effect)));
   const alert = decision === explained;
   return [
     html("p", { class: "risk" }, percent(probabilities[explained])),
     html("p", { class: "soft" }, `probability that ${schema.label} is ${explained}`),
     threshold == null
-      ? schema.classes.map((name) => html("div", { class: "effect" }, html("span", {}, name), measured("mesh", probabilities[name], percent(probabilities[name]))))
+      ? schema.classes.map((name) =>
+          html(
+            "div",
+            { class: "effect" },
+            html("span", {}, name),
+            measured("mesh", probabilities[name], percent(probabilities[name])),
+          ),
+        )
       : [
           shareBar(alert ? "raised" : "mesh", probabilities[explained], threshold),
-          html("p", {}, badge(alert ? "warn" : "good", alert ? "Alert" : "No alert"), ` The threshold is ${percent(threshold)}.`),
+          html(
+            "p",
+            {},
+            badge(alert ? "warn" : "good", alert ? "Alert" : "No alert"),
+            ` The threshold is ${percent(threshold)}.`,
+          ),
         ],
-    doubtful.map(({ column, problem }) => html("p", { class: "problem" }, `${column} was ${problem === "unknown" ? "not understood" : "out of range"}, and counted as missing.`)),
+    doubtful.map(({ column, problem }) =>
+      html(
+        "p",
+        { class: "problem" },
+        `${column} was ${problem === "unknown" ? "not understood" : "out of range"}, and counted as missing.`,
+      ),
+    ),
     effects("Raised it", "raised", raised, reach),
     effects("Lowered it", "mesh", lowered, reach),
     note(
@@ -77,7 +143,8 @@ function answer({ error, predictions, schema, threshold, model_version: version,
 
 const measured = (kind, share, text) => html("span", { class: "measured" }, shareBar(kind, share), text);
 
-const spelled = (value) => (value === null ? "missing" : value === true ? "yes" : value === false ? "no" : String(value));
+const spelled = (value) =>
+  value === null ? "missing" : value === true ? "yes" : value === false ? "no" : String(value);
 
 function effects(title, kind, some, reach) {
   const line = ({ column, value, typical, effect }) =>

@@ -2,7 +2,11 @@ import { ask, request } from "./api.js";
 import { badge, card, code, empty, facts, html, note, slot, table } from "./dom.js";
 import { NONE, bytes, count, moment, percent } from "./format.js";
 
-const STATES = { released: ["good", "Released"], refused: ["plain", "Refused"], "awaiting approval": ["warn", "Awaits approval"] };
+const STATES = {
+  released: ["good", "Released"],
+  refused: ["plain", "Refused"],
+  "awaiting approval": ["warn", "Awaits approval"],
+};
 
 export function releasesPage() {
   const [promise, kept, ledger] = [guarantee, shared, entries].map((draw) => slot(draw));
@@ -18,7 +22,12 @@ export function releasesPage() {
     html(
       "div",
       { class: "two" },
-      card("The guarantee", promise, html("button", { type: "button", onclick: save }, "Save the privacy report"), problem),
+      card(
+        "The guarantee",
+        promise,
+        html("button", { type: "button", onclick: save }, "Save the privacy report"),
+        problem,
+      ),
       card("What is shared and kept", kept),
     ),
     card("Ledger", ledger),
@@ -53,7 +62,11 @@ const shared = ({ discloses, keeps, status }) => [
 ];
 
 function entries(found) {
-  if (!found.entries.length) return empty("No release yet", "One is made each time a window closes, and is written here before it is sent.");
+  if (!found.entries.length)
+    return empty(
+      "No release yet",
+      "One is made each time a window closes, and is written here before it is sent.",
+    );
   return [
     table(
       "Releases",
@@ -69,6 +82,13 @@ function entries(found) {
         each.confirmed_by.join(", ") || NONE,
       ]),
     ),
-    note("ε is the budget for a patient's whole life here, and does not add up over releases. ", found.entries.at(-1).entry > 1 && ["Earlier lines are in the privacy report, and in ", code("wardmesh releases list"), "."]),
+    note(
+      "ε is the budget for a patient's whole life here, and does not add up over releases. ",
+      found.entries.at(-1).entry > 1 && [
+        "Earlier lines are in the privacy report, and in ",
+        code("wardmesh releases list"),
+        ".",
+      ],
+    ),
   ];
 }

@@ -13,7 +13,13 @@ export function signInPage(refused, done) {
     { class: "signin", onsubmit: submit },
     card(
       "This dashboard needs the node's token",
-      note("Open the link that ", code("wardmesh dashboard DIR"), " prints, or paste the content of ", code("http.token"), " from the node's folder."),
+      note(
+        "Open the link that ",
+        code("wardmesh dashboard DIR"),
+        " prints, or paste the content of ",
+        code("http.token"),
+        " from the node's folder.",
+      ),
       refused && html("p", { class: "problem", role: "alert" }, "That is not this node's token."),
       html("label", {}, "Token", input),
       html("button", { type: "submit" }, "Open"),

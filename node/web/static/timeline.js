@@ -22,7 +22,11 @@ export function timeline({ timeline: all, recent }, width) {
       at: cumulative,
       title: `${name} ${spell(auroc[key].value)} (${span(auroc[key], spell)}), until ${moment(until)}`,
     }));
-  const [mesh, alone, gain] = [of("model", "Mesh", fixed), of("other", "Alone", fixed), of("gain", "Gain", signed)];
+  const [mesh, alone, gain] = [
+    of("model", "Mesh", fixed),
+    of("other", "Alone", fixed),
+    of("gain", "Gain", signed),
+  ];
   const bounds = (some) => some.flatMap((point) => [point.low, point.high]);
   const across = timeAxis(points, width);
   return [
@@ -43,10 +47,20 @@ export function timeline({ timeline: all, recent }, width) {
         height: 150,
         label: "AUROC gained by the mesh over time",
         across,
-        up: { ticks: ticks([-0.01, 0.01, ...bounds(gain)], 3), spell: (tick) => signed(tick, 2), title: "Gain from the mesh" },
+        up: {
+          ticks: ticks([-0.01, 0.01, ...bounds(gain)], 3),
+          spell: (tick) => signed(tick, 2),
+          title: "Gain from the mesh",
+        },
       },
       (x, y) => [
-        series("reference", across.domain.map((at) => ({ at, value: 0, low: 0, high: 0 })), x, y, { band: true }),
+        series(
+          "reference",
+          across.domain.map((at) => ({ at, value: 0, low: 0, high: 0 })),
+          x,
+          y,
+          { band: true },
+        ),
         series("gain", gain, x, y, { band: true }),
       ],
     ),
@@ -55,7 +69,12 @@ export function timeline({ timeline: all, recent }, width) {
       "Mesh and alone over time",
       ["Until", "Records#", "Mesh#", "Alone#", "Gain#", "95% interval#"],
       points.map(({ until, records, auroc }) => [
-        moment(until), count(records), fixed(auroc.model.value), fixed(auroc.other.value), signed(auroc.gain.value), span(auroc.gain, signed),
+        moment(until),
+        count(records),
+        fixed(auroc.model.value),
+        fixed(auroc.other.value),
+        signed(auroc.gain.value),
+        span(auroc.gain, signed),
       ]),
     ),
   ];
