@@ -34,7 +34,7 @@ class Training(Document):
 
 
 class Descent:
-    """Gradient descent with momentum. Steps are clipped, so no setting can make the weights overflow."""
+    """Gradient descent with momentum. Gradients are clipped, so that a high rate is safe."""
 
     def __init__(self, momentum: float) -> None:
         self._momentum = momentum

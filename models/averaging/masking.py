@@ -57,7 +57,7 @@ def unmask(
     updates: Mapping[str, Ring], secrets: Mapping[str, bytes], partners: Mapping[str, bytes], scale: float
 ) -> Weights | None:
     """The average, given each contributor's seed and each other partner's key; None if one is false."""
-    total = np.sum(list(updates.values()), axis=0, dtype=np.uint32)
+    total: Ring = np.add.reduce(list(updates.values()), dtype=np.uint32)
     contributors = {name: partners[name] for name in updates}
     for name in partners:
         if name in updates:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBytes, StrictInt, ValidationError
 
 from wardmesh.models.averaging.masking import MAX_MAGNITUDE, TRAILER, require_usable
@@ -129,9 +128,7 @@ class Terms:
             return body.model_copy(update=checked({"weights": body.weights}, {"weights": (self.size,)}))
         return body
 
-    def _require_ring(self, ring: NDArray[Any]) -> None:
-        if not isinstance(ring, np.ndarray) or (ring.dtype, ring.shape) != (
-            np.uint32,
-            (self.size + TRAILER,),
-        ):
-            raise Rejected(f"a masked update is {self.size + TRAILER} integers of 32 bits")
+    def _require_ring(self, ring: object) -> None:
+        size = self.size + TRAILER
+        if not isinstance(ring, np.ndarray) or ring.dtype != np.uint32 or ring.shape != (size,):
+            raise Rejected(f"a masked update is {size} integers of 32 bits")

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from wardmesh.models.averaging.messages import (
@@ -104,7 +105,7 @@ class Rounds:
         if round is None:
             return frozenset()
         if round.phase == Offer.kind:
-            return frozenset(name for name in round.members if self._awaits_offer(round, name))
+            return frozenset(filter(partial(self._awaits_offer, round), {*round.members} & {*self.members}))
         due = (
             set(round.partners if round.phase == Update.kind else round.offers)
             - self._of(round.phase, round).keys()
@@ -157,7 +158,7 @@ class Rounds:
         offer: Offer | None = self._inbox[Offer.kind].get(name)
         if offer and offer.round == round.id:
             return offer.holds > self._stamp and name != self.name  # its newer model is on the way
-        if name not in self.members or (offer and offer.round > round.id):
+        if offer and offer.round > round.id:
             return False
         # A dead member costs one deadline a window, and is waited for again as soon as it speaks.
         before = RoundId(round.id.window, round.id.step - 1)
@@ -237,8 +238,8 @@ class Rounds:
         return Stamp(shared.round, digest(shared.contributors))
 
     def _of(self, kind: str, round: Round) -> dict[str, Any]:
-        held = self._inbox[kind].items()
-        return {name: body for name, body in held if body.round == round.id and name in round.members}
+        held, members = self._inbox[kind].items(), set(round.members)
+        return {name: body for name, body in held if body.round == round.id and name in members}
 
     def _enter(self, round: Round, phase: str) -> None:
         round.phase = phase

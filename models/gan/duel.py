@@ -94,7 +94,7 @@ def class_shares(counts: Counts) -> Counts:
 
 def real_or_fake(scores: Floats, classes: Floats) -> tuple[Floats, Floats]:
     """The non-saturating loss of Goodfellow et al., on the one output that belongs to a row's class."""
-    chances = (0.5 + 0.5 * np.tanh(scores / 2)) * classes
+    chances = (0.5 + 0.5 * np.tanh(scores / 2)).astype(np.float32) * classes
     chances[1] -= classes
     chances[2:] = 0
     return chances, chances[0] - classes
@@ -148,10 +148,10 @@ class Duel:
         trace = layers.forward(
             weights, self._view.features(np.concatenate([draw.cells, *pool.cells[:, rows]]))
         )
-        scores = trace[-1]
+        scores, mean = trace[-1], np.float32(1 / ROWS)
         its, theirs = judge(scores.reshape(-1, ROWS, scores.shape[1]), self._classes[labels])
-        pulled = layers.input_gradient(weights, [part[:ROWS] for part in trace], theirs / ROWS)
+        pulled = layers.input_gradient(weights, [part[:ROWS] for part in trace], theirs * mean)
         return Pair(
             self.generator.gradient(pair.generator, draw, self._view.pull(pulled)),
-            layers.gradient(weights, trace, its.reshape(scores.shape) / ROWS) + _PENALTY * weights,
+            layers.gradient(weights, trace, its.reshape(scores.shape) * mean) + _PENALTY * weights,
         )
