@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
+from wardmesh.node.database import StorageError
 from wardmesh.node.folder import Folder, Setup
 from wardmesh.protocol.mesh import PeerState
 from wardmesh.protocol.roster import Card
@@ -77,8 +78,14 @@ class Live(BaseModel):
 
     def write(self, folder: Folder) -> None:
         draft = folder.live.with_name(".live.json")
-        draft.write_text(self.model_dump_json(), encoding="utf-8")
-        draft.replace(folder.live)
+        try:
+            draft.write_text(self.model_dump_json(), encoding="utf-8")
+            draft.replace(folder.live)
+        except OSError as error:
+            raise StorageError(
+                f"{folder.path}: {error.strerror}; check the folder's free space and owner, and start again. "
+                "All that was acknowledged is stored"
+            ) from None
 
     @classmethod
     def read(cls, folder: Folder) -> Self | None:
