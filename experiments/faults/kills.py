@@ -174,7 +174,8 @@ class Trial:
 
 
 def kills(strategy: str, count: int, seed: int) -> Kills:
-    kinds = [instant for instant, weight in INSTANTS.items() for _ in range(weight)]
+    # Every kind comes first, so that a short trial has each.
+    kinds = [*INSTANTS, *(instant for instant, weight in INSTANTS.items() for _ in range(weight - 1))]
     instants = [kinds[number % len(kinds)] for number in range(count)]
     random.Random(seed).shuffle(instants)
     with scratch_cluster() as cluster:

@@ -18,7 +18,7 @@ from wardmesh.node.live import Live
 from wardmesh.node.status import Peer, Status, read_status
 from wardmesh.protocol.codec import unpack
 
-PATIENCE_S = 90.0
+PATIENCE_S = 120.0
 
 T = TypeVar("T")
 
