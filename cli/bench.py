@@ -33,6 +33,7 @@ def bench(
         list[str] | None,
         Option(metavar="COLUMN", help="diffusion: also divide hospitals by it.  [default: region, age]"),
     ] = None,
+    only: Annotated[list[str] | None, Option(metavar="SCENARIO", help="faults: run only these.")] = None,
     daemons: Annotated[
         bool, Option("--daemons", help="retention and diffusion: also run real daemons.")
     ] = False,
@@ -63,6 +64,7 @@ def bench(
         daemons=daemons,
         drift_by=tuple(drift_by or ()),
         differ_by=tuple(differ_by or ()),
+        only=tuple(only or ()),
     )
     out = out or RUNS / f"{name}-{request(name, asked)[:8]}"
     page = run_suite(name, replace(asked, runner=replace(asked.runner, folder=cache or out / "jobs")), out)

@@ -24,6 +24,7 @@ class Bench:
     daemons: bool = False
     drift_by: tuple[str, ...] = ()
     differ_by: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
 
     @cached_property
     def plan(self) -> Plan:
