@@ -36,13 +36,14 @@ class Training(Document):
 class Descent:
     """Gradient descent with momentum. Gradients are clipped, so that a high rate is safe."""
 
-    def __init__(self, momentum: float) -> None:
+    def __init__(self, size: int, momentum: float) -> None:
         self._momentum = momentum
-        self._velocity: Weights | float = 0.0
+        self._velocity = np.zeros(size, np.float32)
 
     def direction(self, gradient: Weights) -> Weights:
         length = float(np.linalg.norm(gradient))
-        self._velocity = self._momentum * self._velocity + gradient / max(1.0, length / _LONGEST_GRADIENT)
+        self._velocity *= self._momentum
+        self._velocity += gradient if length <= _LONGEST_GRADIENT else gradient / (length / _LONGEST_GRADIENT)
         return self._velocity
 
 
@@ -70,14 +71,15 @@ def train(start: MLP, records: Records, training: Training, rng: np.random.Gener
     optimiser = (
         VectorAdam(layers.size)
         if training.optimiser == "adam"
-        else Descent(_MOMENTUM * (training.optimiser == "momentum"))
+        else Descent(layers.size, _MOMENTUM * (training.optimiser == "momentum"))
     )
     rows = training.batch_size or int(np.clip(len(records) // _STEPS_AN_EPOCH, *_BATCH_ROWS))
     for _ in range(training.epochs):
         for features, targets in _batches(start.encoding, records, rows, rng):
             trace = layers.forward(weights, features)
             gradient = layers.gradient(weights, trace, (softmax(trace[-1]) - targets) / len(targets))
-            gradient += training.penalty * weights
+            if training.penalty:
+                gradient += training.penalty * weights
             if training.mu:
                 gradient += training.mu * (weights - start.weights)
             weights -= training.rate * optimiser.direction(gradient)

@@ -48,7 +48,7 @@ class Keys(BaseModel):
 
 
 class Offer(Body):
-    """I am in this round, and hold this model. To each peer apart."""
+    """I am in this round, and hold this model."""
 
     kind = "offer"
     revision: str

@@ -57,8 +57,9 @@ class Round(BaseModel):
         """The members that offered to contribute."""
         return sorted(name for name, offer in self.offers.items() if offer.magnitude)
 
-    def make_offers(self, revision: str, holds: Stamp, records: int) -> dict[str, Offer]:
-        keys: Mapping[str, Keys | None] = dict.fromkeys(self.members)
+    def make_offers(self, revision: str, holds: Stamp, records: int) -> dict[str | None, Offer]:
+        """One for each member, with its shares; or, in the clear, one for all."""
+        keys: dict[str | None, Keys | None] = {None: None}
         if self.secrets:
             public = masking.public_key(self.secrets[0])
             key, seed = (shamir.split(secret, self.members, self.quorum) for secret in self.secrets)

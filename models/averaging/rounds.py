@@ -97,6 +97,7 @@ class Rounds:
         offers = [offer for name, offer in self._inbox[Offer.kind].items() if name != self.name]
         if behind := [o.round for o in offers if o.holds < self._stamp and o.round > self.shared.round]:
             self._help(max(behind))
+        self._drop_spent_updates()
         effects, self._effects = self._effects, {}
         return list(effects.values())
 
@@ -136,6 +137,11 @@ class Rounds:
             for kind, held in state["inbox"].items():
                 self._inbox[kind] = {name: BODIES[kind].model_validate(body) for name, body in held.items()}
 
+    def _drop_spent_updates(self) -> None:
+        """They are large, and would otherwise be stored again with every event."""
+        held, current = self._inbox[Update.kind].items(), self.current and self.current.id
+        self._inbox[Update.kind] = {n: u for n, u in held if u.round > self.last or u.round == current}
+
     def _open(self) -> bool:
         """Start the latest window's next round, or the one that peers have reached."""
         over = [id.step + 1 for id in (self.last, self.shared.round) if id.window == self.window]
@@ -145,8 +151,8 @@ class Rounds:
             return False
         self.current, self.last = Round.open(id, self.members, masked=self.terms.masked), id
         records = self._contributor.records_for(id.window)
-        for name, offer in self.current.make_offers(self.terms.revision, self._stamp, records).items():
-            self._send(offer, name)
+        for to, offer in self.current.make_offers(self.terms.revision, self._stamp, records).items():
+            self._send(offer, to)
         self._enter(self.current, Offer.kind)
         return True
 

@@ -75,12 +75,13 @@ class Averaging(Strategy):
         self._weights: dict[str, Weights] = {}
         """`alone`; `own`, this member's latest update; and `past`, its last of an earlier window."""
         self._alone_rounds = 0
+        self._saved: State = {}
         self._served: tuple[Shared, Weights, Model] | None = None
 
     def learn(self, batch: Records) -> Effects:
         """Learning goes by windows. A first batch only gives something to serve until one closes."""
         if "alone" not in self._weights:
-            self._weights["alone"] = self._train_alone(self._initial, None, batch)
+            self._weights["alone"] = self._learner.train(self._initial, None, batch, 0, self._rng(0))
         return ()
 
     def close_window(self, window: Window) -> Effects:
@@ -132,8 +133,11 @@ class Averaging(Strategy):
 
     def state(self) -> dict[str, State]:
         tables = {"records": self._records, "waiting": self._waiting}
+        # The same object while they are unchanged, so that the store can skip by far the largest part.
+        if any(self._saved.get(name, [None])[0] is not table.values for name, table in tables.items()):
+            self._saved = {name: [table.values, table.labels] for name, table in tables.items()}
         return {
-            "records": {name: [table.values, table.labels] for name, table in tables.items()},
+            "records": self._saved,
             "local": {
                 "weights": dict(self._weights),
                 "rounds": self._alone_rounds,
