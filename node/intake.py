@@ -15,10 +15,9 @@ from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
 from wardmesh.node.pseudonyms import Pseudonyms
 from wardmesh.node.quality import add_quality
-from wardmesh.streams.files import read_chunks
+from wardmesh.streams.checked import Checked
 from wardmesh.streams.inbox import Inbox
 from wardmesh.streams.records import Records
-from wardmesh.streams.validation import Checked
 
 HISTORY = -1.0
 """The due time of backfilled records, whose outcomes are long known."""
@@ -66,6 +65,9 @@ class Intake:
         self, path: Path, now: float, progress: Callable[[float], None], *, history: bool = False
     ) -> Receipt:
         """Store all of a file or, if it raises, none."""
+        # Arrow takes 35 MiB, which a node that gets no files can do without.
+        from wardmesh.streams.files import read_chunks
+
         with path.open("rb") as stream:
             source = hashlib.file_digest(stream, "sha256").digest()
 

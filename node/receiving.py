@@ -16,10 +16,10 @@ from wardmesh.node.folder import Setup
 from wardmesh.node.intake import Intake, Receipt
 from wardmesh.node.live import Live
 from wardmesh.protocol.tasks import race
+from wardmesh.streams.checked import Checked
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.feed import FeedSettings, follow
 from wardmesh.streams.schema import Schema
-from wardmesh.streams.validation import Checked
 
 POLL_S = 0.25
 REPORT_S = 5.0

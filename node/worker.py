@@ -36,7 +36,7 @@ class Worker:
         self.engine = Engine(setup.folder.open(), setup, time.time())
         replay = None if self.engine.database.fact("replay_finished") else setup.config.replay
         self._replayer = Replayer(self.engine, replay) if replay else None
-        self._started = self._settled = self._last_event = time.monotonic()
+        self._started = self._settled = self._last_event = self._holds_noted = time.monotonic()
         self._greeted = False
         self._looked = time.time(), time.monotonic()
         self._holds: dict[str, object] = {}
@@ -79,7 +79,7 @@ class Worker:
             if now >= closes and (engine.budget or not learned or now >= closes + period):
                 schedule.close_due_window(engine, now)
                 return 0.0
-            if not learned and engine.database.fact("backfilling"):
+            if (engine.budget or not learned) and engine.database.fact("backfilling"):
                 schedule.close_backfill(engine, now)
                 return 0.0
         clock = time.monotonic()
@@ -99,9 +99,15 @@ class Worker:
         return self._greeted
 
     def _note_holds(self, peers: Sequence[PeerState]) -> None:
+        # Rounds bring confirmations many times a second, and each commit waits for the disk.
+        if self._greeted and time.monotonic() < self._holds_noted + IDLE_S:
+            return
+        self._holds_noted = time.monotonic()
         if changed := [peer for peer in peers if peer.holds != self._holds.get(peer.name, {})]:
             with self.engine.database.transaction():
                 for peer in changed:
+                    if rate := self.engine.outbox.throughput(peer.name, peer.holds, time.time()):
+                        self.engine.strategy.measure_link(peer.name, rate)
                     self.engine.outbox.note_held(peer.name, peer.holds)
                     self._holds[peer.name] = dict(peer.holds)
 
