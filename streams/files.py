@@ -56,8 +56,8 @@ def absent_columns(path: Path | str, schema: Schema) -> frozenset[str]:
     """Those of the schema's `columns` that the file lacks. One that lacks them all is a mistake."""
     with explained(Path(path)):
         table = open_table(Path(path), schema)
-    present = locate(schema.columns, table)
-    return frozenset(schema.columns.keys() - present) if present else frozenset()
+    present = locate(schema.recorded, table)
+    return frozenset(schema.recorded.keys() - present) if present else frozenset()
 
 
 def open_table(path: Path, schema: Schema | None) -> Table:

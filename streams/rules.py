@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from wardmesh.streams.cells import OTHER_NAME, Blanks, Choice, Measurement, reader_for
 from wardmesh.streams.checked import Purpose, Quality
+from wardmesh.streams.derived import derive
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import OTHER, Values
 from wardmesh.streams.schema import Category, Column, Number, Schema, fold
@@ -32,13 +33,14 @@ class Rules:
         with np.errstate(over="ignore"):
             self._low, self._high = np.array(ranges, np.float32).T
         self._stand_ins = np.array([_stand_in(column) for column in schema.columns.values()], np.float32)
+        self._derived = [place for place, name in enumerate(schema.columns) if name in schema.derived]
 
     def read(self, name: str, cell: object) -> float:
         reader = self.readers[name]
         return reader(cell, self.schema.decimal) if isinstance(reader, Measurement) else reader(cell)
 
     def clean(self, values: Values, watch: UnitWatch | None) -> tuple[dict[str, Quality], NDArray[np.bool_]]:
-        """Replace, in place, what is out of range or unknown, and say where that was."""
+        """Replace, in place, what is out of range or unknown, and say where that was. Then derive."""
         doubtful = np.isinf(values) | (values < self._low) | (values > self._high)
         width, missing = values.shape[1], np.isnan(values).sum(axis=0, dtype=np.int32)
         spots = np.flatnonzero(doubtful)
@@ -48,6 +50,9 @@ class Rules:
             for which in (np.isinf(found), np.isfinite(found), found == 0)
         )
         values.put(spots, self._stand_ins[places])
+        if self._derived:
+            derive(self.schema, values)
+            missing[self._derived] = np.isnan(values[:, self._derived]).sum(axis=0)
         if watch:
             watch.add(len(values), missing + zeros, outside - zeros, unknown)
         counts = zip(self.readers, missing.tolist(), outside.tolist(), unknown.tolist(), strict=True)
@@ -57,7 +62,7 @@ class Rules:
         """The place in `table` of each column to read."""
         schema = self.schema
         places = locate([name for name in self.keyed.names if name not in absent], table)
-        features = [name for name in schema.columns if name not in absent]
+        features = [name for name in schema.recorded if name not in absent]
         needed = features
         if purpose == "learn":
             if schema.id in places and schema.label in places and not places.keys() & set(features):

@@ -16,6 +16,7 @@ from typing import Annotated, Literal, Self
 import tomlkit
 from pydantic import Field, field_serializer, field_validator, model_validator
 
+from wardmesh.streams.derived import Rule, check_rules
 from wardmesh.streams.documents import Document, Duration, load_toml, spell_duration
 
 MAX_COLUMNS = 2_000
@@ -104,6 +105,8 @@ class Schema(Document):
     synthetic: bool = False
     """Describes made-up patients, which every table and page then says."""
     columns: dict[Name, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
+    derived: dict[Name, Rule] = Field(default_factory=dict)
+    """Those of the columns that are worked out from others, and never read from a file."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -118,6 +121,7 @@ class Schema(Document):
         for raw, mapped in self.label_map.items():
             if mapped not in self.classes:
                 raise ValueError(f"label_map sends {raw!r} to {mapped!r}, which is not among the classes")
+        check_rules(self)
         return self
 
     @field_validator("encoding")
@@ -148,6 +152,11 @@ class Schema(Document):
         return tomlkit.dumps(document)
 
     @property
+    def recorded(self) -> dict[str, Column]:
+        """The columns that come in records."""
+        return {name: column for name, column in self.columns.items() if name not in self.derived}
+
+    @property
     def identity(self) -> str:
         """The same for every revision: members with another identity are learning something else."""
         return f"{self.name}#{_digest([self.label, self.classes])}"
@@ -155,7 +164,8 @@ class Schema(Document):
     @property
     def revision(self) -> str:
         """Changes when a column or a category is added."""
-        return _digest([(name, c.model_dump(exclude={"unit"})) for name, c in self.columns.items()])
+        columns = [(name, c.model_dump(exclude={"unit"})) for name, c in self.columns.items()]
+        return _digest(columns + [(name, rule.model_dump()) for name, rule in self.derived.items()])
 
     def conflicts(self, other: "Schema") -> list[str]:
         """Each difference, other than added columns or categories, that makes `other` another schema."""
@@ -170,6 +180,8 @@ class Schema(Document):
                 here, there = getattr(ours, key, None), getattr(theirs, key, None)
                 if here != there:
                     found.append(f"column {name!r} has {key} {here!r} here and {there!r} there")
+            if name in other.columns and self.derived.get(name) != other.derived.get(name):
+                found.append(f"column {name!r} is derived by another rule")
         return found
 
     def additions(self, other: "Schema") -> list[str]:

@@ -54,7 +54,7 @@ def header_key(name: str) -> str:
 
 def field_names(schema: Schema) -> list[str]:
     """Every column that the schema names."""
-    keys = (schema.id, schema.patient, schema.time, *schema.columns, schema.label, schema.label_time)
+    keys = (schema.id, schema.patient, schema.time, *schema.recorded, schema.label, schema.label_time)
     return list(dict.fromkeys(name for name in keys if name))
 
 
