@@ -56,8 +56,7 @@ def ask(
     columns = [f"{prefix}p_{name}" for prefix in ("", "alone_") for name in schema.classes]
     for place, answer in enumerate(answers):
         frame = pd.DataFrame(np.hstack([answer.together, answer.alone]), columns=columns)
-        voted = {name: vote.any(axis=1) for name, vote in sorted(answer.verdict.votes.items())}
-        frame["voters"] = [" ".join(name for name in voted if voted[name][row]) for row in range(len(frame))]
+        frame["voters"] = [" ".join(names) for names in answer.verdict.voters(len(frame))]
         write_csv(frame, sys.stdout.buffer, header=not place)
     verdicts = [answer.verdict for answer in answers]
     left_out = {f"{name} did not answer in time" for each in verdicts for name in each.silent}

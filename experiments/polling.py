@@ -15,6 +15,7 @@ from wardmesh.experiments.plan import Plan
 from wardmesh.models.classifier import Classifier, Model, Probabilities, State
 from wardmesh.models.strategy import Effects
 from wardmesh.models.vote.ballots import Question, average, cast, most_rows
+from wardmesh.models.vote.poll import Poll
 from wardmesh.models.vote.strategy import Vote
 from wardmesh.models.vote.voter import Voter
 from wardmesh.node.asking import ask
@@ -51,20 +52,20 @@ def poll_members(
 ) -> None:
     """In the simulator. A row's number stands for its pseudonym, and `wait` lets the network run."""
     traces = {name: member.trace for name, member in members.items()}
-    polls = {name: each.strategy.poll for name, each in members.items() if isinstance(each.strategy, Vote)}
     voters = {name: voter for name, voter in _voters(traces).items() if members[name].alive}
-    if not (polls and voters and len(plan.test)):
+    if not (voters and len(plan.test)):
         return
     asker, pages, size = next(iter(voters)), [], most_rows(plan.schema, values=False)
     for start in range(0, len(plan.test), size):
         rows = np.arange(start, min(start + size, len(plan.test)))
-        send(asker, polls[asker].ask(Question(str(start), "", rows), PATIENCE_S))
-        while not (verdict := polls[asker].collect()):
+        send(asker, _poll(members[asker]).ask(Question(str(start), "", rows), PATIENCE_S))
+        while not (verdict := _poll(members[asker]).collect()):
             wait()
-            for name, poll in polls.items():
-                if members[name].alive and asker in poll.unanswered:
-                    own = _own_columns(plan, name)[poll.unanswered[asker].rows.astype(np.intp)]
-                    send(name, poll.answer(asker, cast(voters[name], own) if name in voters else "model"))
+            for name, member in members.items():
+                if member.alive and (question := _poll(member).unanswered.get(asker)):
+                    own = _own_columns(plan, name)[question.rows.astype(np.intp)]
+                    vote = cast(voters[name], own) if name in voters else "model"
+                    send(name, _poll(member).answer(asker, vote))
         own = _own_columns(plan, asker)[rows]
         pages.append(average(verdict.votes | {asker: cast(voters[asker], own)}, voters[asker].predict(own)))
     _seat(traces, np.concatenate(pages))
@@ -86,6 +87,11 @@ def poll_daemons(plan: Plan, folders: Mapping[str, Folder], traces: Mapping[str,
         raise InputError(f"{silent[0]} did not vote on the test rows; see its node.log")
     _seat(traces, np.concatenate([answer.together for answer in answers]))
     return True
+
+
+def _poll(member: Member) -> Poll:
+    assert isinstance(member.strategy, Vote)
+    return member.strategy.poll
 
 
 def _own_columns(plan: Plan, site: str) -> Values:

@@ -50,18 +50,14 @@ def _three_tables(bench: Bench, folder: Path) -> list[Block]:
     jobs = {(name, t.data, t.seed): partial(dispersed.vote, t) for name in variants for t in variants[name]}
     done = bench.run(jobs)
     pooled = bench.run({(t.data, t.seed): partial(dispersed.pooled, t) for t in chosen})
-    rows: list[list[Cell]] = [
-        ["the paper's best", PAPER[LANDSAT][0], PAPER[ANURAN][0], None],
-        *(
-            [name, *(Estimate.of([done[name, d, s].accuracy for s in seeds]) for d in sets)]
-            for name in variants
-        ),
-        ["a member alone", *(Estimate.of([done["vote", d, s].alone for s in seeds]) for d in sets)],
-        ["pooled boosting", *(Estimate.of([pooled[d, s] for s in seeds]) for d in sets)],
-    ]
+    scores = {name: {key: done[name, *key].accuracy for key in pooled} for name in variants}
+    scores |= {"a member alone": {key: done["vote", *key].alone for key in pooled}, "pooled boosting": pooled}
+    rows: list[list[Cell]] = [["the paper's best", PAPER[LANDSAT][0], PAPER[ANURAN][0], None]]
+    for name, its in scores.items():
+        rows.append([name, *(Estimate.of([its[data, seed] for seed in seeds]) for data in sets)])
     note = (
-        f"± is a 95% interval over {len(seeds)} seeds, which draw the tables and Anuran's test rows. For each "
-        "seed, k and the widths were chosen with PCA and SVD on a fifth of the training rows."
+        f"± is a 95% interval over {len(seeds)} seeds, which draw the tables and Anuran's test rows. For "
+        "each seed, k and the widths were chosen with PCA and SVD on a fifth of the training rows."
         + " UMAP is not installed."
         * (not has_umap())
     )

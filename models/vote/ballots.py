@@ -100,9 +100,18 @@ class Verdict:
     refusals: dict[str, str]
     silent: list[str]
 
+    def voters(self, rows: int) -> list[list[str]]:
+        """Who voted on each row."""
+        names: list[list[str]] = [[] for _ in range(rows)]
+        for name in sorted(self.votes):
+            for row in np.flatnonzero(self.votes[name].any(axis=1)):
+                names[row].append(name)
+        return names
+
 
 def average(votes: Mapping[str, Probabilities], otherwise: Probabilities) -> Probabilities:
     """The soft vote: for each record the mean over those who did not abstain, if any did not."""
     total = sum((votes[name] for name in sorted(votes)), np.zeros_like(otherwise))
     voters = total.sum(axis=1, keepdims=True)
-    return np.divide(total, voters, out=otherwise.copy(), where=voters > 0)
+    mean: Probabilities = np.divide(total, voters, out=otherwise.copy(), where=voters > 0)
+    return mean

@@ -42,7 +42,7 @@ class Inputs:
         return cls(
             recorded,
             numbers,
-            np.nanmean(values[:, numbers], axis=0, dtype=np.float64).astype(np.float32),
+            np.asarray(np.nanmean(values[:, numbers], axis=0, dtype=np.float64), np.float32),
             np.where(spreads > 0, spreads, 1).astype(np.float32),
             np.array([at for _, at, _ in varied], np.intp),
             np.array([code for _, _, code in varied], np.float32),

@@ -1,0 +1,52 @@
+"""Real nodes, with their brokers, links and stores, inside the test's own process."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from tests.node.cluster import Cluster
+from wardmesh.node import versions
+from wardmesh.node.daemon import Daemon
+from wardmesh.node.folder import Setup
+
+
+async def until(condition, seconds=120):
+    """Poll until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        await asyncio.sleep(0.1)
+    return found
+
+
+def served(node):
+    with node.folder.open() as database:
+        return versions.load(database) if versions.latest(database) else None
+
+
+class Nodes:
+    def __init__(self, root):
+        self.make = Cluster(root).make
+        self._tasks = {}
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        await self.stop(*self._tasks)
+
+    def start(self, *nodes):
+        for node in nodes:
+            self._tasks[node] = asyncio.create_task(self._run(Setup.load(node.path)))
+
+    async def stop(self, *nodes):
+        tasks = [self._tasks.pop(node) for node in nodes]
+        for task in tasks:
+            task.cancel()
+        for task in tasks:
+            with suppress(asyncio.CancelledError):
+                await task
+
+    async def _run(self, setup):
+        with setup.folder.lock():
+            await Daemon(setup).run()
