@@ -127,6 +127,10 @@ class Strategy(ABC):
         """The roster is now `members`; forget what came from anyone else. Also called after `restore`."""
         return ()
 
+    def measure_link(self, peer: str, bytes_per_s: float) -> None:
+        """A large message has reached `peer` at this rate or faster. Only a daemon measures."""
+        return None
+
     def settle(self) -> None:
         """No event is waiting: bring the model up to date, once for however many events there were."""
         return None

@@ -14,6 +14,8 @@ from wardmesh.protocol.envelope import Terms, seal
 from wardmesh.protocol.names import Channel, Stamp
 
 _OUTBOX = "outbox JOIN ledger USING (entry)"
+_TIMED_BYTES = 16 << 10
+"""The time that a smaller message takes says little about the link."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,20 @@ class Outbox:
             (kind, recipient),
         )
         return found[0] if found else (0, 0)
+
+    def throughput(self, member: str, holds: Mapping[Channel, Stamp], now: float) -> float | None:
+        """Bytes a second, from committing a large message to hearing for the first time that it is held."""
+        rates = [
+            size / (now - at)
+            for channel, stamp in holds.items()
+            for size, at in self._database.rows(
+                "SELECT size, at FROM ledger WHERE kind = ? AND recipient = ? AND epoch = ? AND version = ?"
+                " AND size >= ? AND at < ?"
+                " AND NOT EXISTS (SELECT 1 FROM confirmed WHERE entry = ledger.entry AND member = ?)",
+                (channel.kind, channel.to or "", *stamp, _TIMED_BYTES, now, member),
+            )
+        ]
+        return max(rates, default=None)
 
     def note_held(self, member: str, holds: Mapping[Channel, Stamp]) -> None:
         """Take in which of our messages a peer holds. The mesh has checked any claim to one that we lack."""
