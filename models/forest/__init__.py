@@ -1,0 +1,1 @@
+"""Federated random forests, after Nguyen et al. (2024)."""

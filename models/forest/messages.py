@@ -1,0 +1,64 @@
+"""What members tell each other of their forests."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, StrictBool, StrictBytes, StrictStr, ValidationError
+
+from wardmesh.models.averaging.messages import MAX_MEMBERS, Count
+from wardmesh.models.classifier import State
+from wardmesh.models.forest.inspection import inspected
+from wardmesh.models.forest.trees import Grove
+from wardmesh.models.strategy import Message, Rejected
+from wardmesh.streams.documents import Document
+from wardmesh.streams.schema import MAX_COLUMNS
+
+Digest = Annotated[StrictBytes, Field(max_length=32)]
+
+
+class Offer(Document):
+    """This window has closed here, and this is the forest that I have. To everyone."""
+
+    window: Count
+    growing: StrictBool
+    """I am waiting to hear which columns you lack; another offer will follow."""
+    digest: Digest
+    """Empty while there is no forest to share."""
+    size: Count
+    quality: float = Field(ge=0, le=1)
+    absent: tuple[StrictStr, ...] = Field(max_length=MAX_COLUMNS)
+    links: dict[str, Annotated[float, Field(ge=1)]] = Field(max_length=MAX_MEMBERS)
+    """The bytes a second at which my messages have lately reached each peer."""
+
+
+class Request(Document):
+    """Send me your forest."""
+
+    digest: Digest
+
+
+class Delivery(Document):
+    digest: Digest
+    records: Annotated[Count, Field(ge=1, le=5_000_000)]
+    grove: Any
+
+    def body(self) -> State:
+        return {**dict(self), "grove": self.grove.state()}
+
+    @classmethod
+    def stored(cls, body: State) -> Self:
+        return cls(**body | {"grove": Grove.from_state(body["grove"])})
+
+
+BODIES: dict[str, type[Offer | Request | Delivery]] = {"offer": Offer, "request": Request, "forest": Delivery}
+
+
+def read(message: Message, classes: int) -> Offer | Request | Delivery:
+    if message.kind not in BODIES:
+        raise Rejected("forests have no such kind of message")
+    try:
+        body = BODIES[message.kind].model_validate(message.body)
+    except ValidationError as error:
+        raise Rejected(f"malformed {message.kind}: {error.errors()[0]['msg']}") from None
+    if isinstance(body, Delivery):
+        return body.model_copy(update={"grove": inspected(body.grove, classes)})
+    return body

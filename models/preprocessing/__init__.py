@@ -1,0 +1,1 @@
+"""What a member may do to its own records before it learns from them."""

@@ -1,0 +1,184 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.models.averaging.wards import GROWN, SCHEMA, THREE_CLASSES, Wards, accuracy, visits
+from wardmesh.models.encoding import Encoding
+from wardmesh.models.split.network import Cut, Part, loss_slope
+from wardmesh.models.strategy import Message, Rejected
+from wardmesh.protocol.codec import pack
+from wardmesh.streams.records import Records, translate
+
+TEST = visits(300, 99)
+
+
+class Splits(Wards):
+    def __init__(self, names="abc", **settings):
+        super().__init__("split", names, **settings)
+
+    def expire(self, names):
+        """A host's deadline is the shorter."""
+        hosts = [name for name in names if self[name].state()["standing"]["host"]]
+        for name in hosts or names:
+            self.apply(name, self[name].timer("host" if hosts else "guest"))
+
+    def window(self, index, rows=100):
+        self.close(
+            index, {name: visits(rows, [index, ord(name)]) for name in self.roster if name not in self.dead}
+        )
+
+    def hosts(self):
+        return "".join(name for name, send in self.sent if send.kind == "top")
+
+    def top(self, name):
+        return self[name].state()["standing"]["top"]
+
+
+def unsplit_gradient(layers, weights, features, labels):
+    flat, hidden, start = torch.tensor(weights, requires_grad=True), torch.tensor(features), 0
+    for place, matrix in enumerate(layers.matrices(weights)):
+        part, start = flat[start : start + matrix.size].view(matrix.shape), start + matrix.size
+        hidden = (hidden.relu() if place else hidden) @ part[:-1] + part[-1]
+    torch.nn.functional.cross_entropy(hidden, torch.tensor(labels)).backward()
+    return flat.grad.numpy()
+
+
+@pytest.mark.parametrize("hidden", [(8,), (32, 16), (8, 8, 8)])
+def test_gradients_equal_the_unsplit_networks(hidden):
+    encoding, records = Encoding(THREE_CLASSES), visits(50, 0, classes=3)
+    cut, features = Cut(encoding, hidden), encoding.features(records.values)
+    weights = np.random.default_rng(0).normal(0, 0.4, cut.whole.size).astype(np.float32)
+    first, top = np.split(weights, [cut.first.size])
+    activations = cut.activations(first, features)
+    upper, returned = cut.top_gradients(
+        top, activations, loss_slope(cut.logits(top, activations), records.labels)
+    )
+    found = np.concatenate([cut.first_gradient(first, features, returned), upper])
+    np.testing.assert_allclose(
+        found, unsplit_gradient(cut.whole, weights, features, records.labels), atol=1e-5
+    )
+
+
+def test_a_step_across_the_network_is_the_unsplit_networks_step():
+    wards, records = Splits("ab", rounds=1, steps=1, penalty=0, rate=0.1), visits(20, 0)
+    cut = Cut(Encoding(SCHEMA), (32, 16))
+    start = np.concatenate([wards["b"].state()["first"]["part"][0], wards.top("b")["tensor"]])
+    wards.close(1, {"a": Records.empty(SCHEMA), "b": records})
+    wards.finish()
+    gradient = unsplit_gradient(cut.whole, start, Encoding(SCHEMA).features(records.values), records.labels)
+    shares = np.repeat([1, 0.5], [cut.first.size, cut.top.size])
+    assert wards.hosts() == "a"
+    np.testing.assert_allclose(wards["b"].model().mesh.weights, start - 0.1 * shares * gradient, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_all_learn_in_any_order_of_messages_as_the_host_rotates(seed):
+    wards = Splits(schema=THREE_CLASSES, order=np.random.default_rng(seed))
+    wards.close(1, {name: visits(200, ord(name), classes=3) for name in "abc"})
+    assert wards.finish() == 0
+    assert wards.hosts() == "abcabcabca"
+    assert len({pack(wards.top(name)) for name in "abc"}) == 1
+    assert min(accuracy(wards[name].model().mesh, visits(300, 9, classes=3)) for name in "abc") > 0.85
+
+
+def test_only_the_cut_is_sent_and_labels_do_not_shape_the_activations():
+    records, sent = visits(20, 0), []
+    for labels in (records.labels, 1 - records.labels):
+        wards = Splits("ab", rounds=1, steps=1)
+        wards.close(1, {"a": Records.empty(SCHEMA), "b": Records(records.values, labels)})
+        wards.finish()
+        sent.append([(send.kind, send.to, send.body) for name, send in wards.sent if name == "b"])
+    assert [(kind, to, body["tensor"].shape) for kind, to, body in sent[0]] == [
+        ("activations", "a", (20, 32)),
+        ("slope", "a", (20, 2)),
+    ]
+    assert pack(sent[0][0]) == pack(sent[1][0])
+
+
+@pytest.mark.parametrize("victim", "ab")
+@pytest.mark.parametrize("after", [0, 1, 7, 30, 63])
+def test_a_death_at_any_point_is_survived_and_the_member_comes_back(victim, after):
+    wards = Splits(rounds=6)
+    wards.window(1)
+    wards.deliver(after)
+    wards.dead = {victim}
+    assert 1 <= wards.finish() <= 3
+    for name in set("abc") - {victim}:
+        assert wards.top(name)["turn"] >= 6
+        assert accuracy(wards[name].model().mesh, TEST) > 0.85
+    wards.dead = set()
+    wards.restart(victim)
+    wards.finish()
+    wards.window(2)
+    assert wards.finish() == 0
+    assert {tuple(wards.top(name)["guests"]) for name in "abc"} == {("a", "b", "c")}
+    assert accuracy(wards[victim].model().mesh, TEST) > 0.85
+
+
+def test_a_removed_host_is_replaced_at_once():
+    wards = Splits(rounds=2)
+    wards.window(1)
+    wards.deliver(5)
+    wards.change("bc")
+    assert (wards.finish(), wards.hosts()) == (0, "bc")
+
+
+def test_a_restart_after_every_message_changes_nothing():
+    calm, shaken = (Splits(rounds=2, steps=2, preprocessing=["scale"]) for _ in range(2))
+    for index in (1, 2):
+        calm.window(index), shaken.window(index)
+        calm.finish()
+        while shaken.due:
+            shaken.deliver(1)
+            for name in "abc":
+                shaken.restart(name)
+    assert [pack(shaken[name].model().state()) for name in "abc"] == [
+        pack(calm[n].model().state()) for n in "abc"
+    ]
+
+
+def test_a_column_may_come_during_a_turn():
+    wards = Splits()
+    wards.window(1)
+    wards.deliver(9)
+    wards.schema = GROWN
+    wards.restart("b")
+    assert wards.finish() == 0
+    assert (
+        accuracy(wards["b"].model().mesh, Records(translate(TEST.values, SCHEMA, GROWN), TEST.labels)) > 0.9
+    )
+
+
+def test_tiny_tables_and_none():
+    wards = Splits(history=0)
+    wards.close(1, {"a": Records.empty(SCHEMA), "b": visits(1, 0), "c": visits(3, 0)})
+    assert wards.finish() == 0
+    assert wards["a"].model() is None
+    assert np.isfinite(wards["b"].model().mesh.predict(TEST.values)).all()
+    assert not len(wards["c"].state()["records"]["records"][1])
+
+
+def test_malformed_messages_leave_no_trace():
+    wards = Splits("ab", rounds=1, steps=1)
+    wards.window(1)
+    for kind in wards.kind.kinds:
+        sender, receiver = "ba" if kind in ("activations", "slope") else "ab"
+        body, before = wards.bodies(kind)[0], pack(wards[receiver].state())
+        tensors = [
+            None,
+            body["tensor"][..., 1:],
+            body["tensor"] + np.nan,
+            body["tensor"] + 1e9,
+            np.array(1.0),
+        ]
+        tensors += [np.zeros((5000, 32))] if kind == "activations" else [body["tensor"][1:]]
+        for wrong in [{}, body | {"turn": -1}, body | {"step": 1}, *(body | {"tensor": t} for t in tensors)]:
+            with pytest.raises(Rejected):
+                wards[receiver].receive(Message(sender, kind, wrong))
+        assert pack(wards[receiver].state()) == before
+        wards.deliver(1)
+
+
+def test_no_gradient_moves_the_weights_far():
+    moved = Part.at(np.zeros(100, np.float32)).descend(np.full(100, 1e30, np.float32), 0.1, 0)
+    assert np.linalg.norm(moved.weights) < 1
