@@ -1,14 +1,17 @@
 """The Deep Stacking Network (Deng and Yu) that predicts. Serving it needs only numpy."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wardmesh.models.classifier import Classifier, Probabilities, State
 from wardmesh.models.encoding import Encoding, Floats, carry, places
 from wardmesh.streams.records import Values
 from wardmesh.streams.schema import Schema
+
+F = TypeVar("F", np.float32, np.float64)
 
 MODULES = 3
 UNITS = 32
@@ -23,29 +26,28 @@ Weights = dict[str, Floats]
 """
 
 
-def forward(
-    weights: Mapping[str, Any], features: Any, stop: Callable[[Any], Any] = lambda scores: scores
-) -> tuple[list[Any], Any]:
-    """Each module's class scores and the top module's hidden units, on numpy arrays or torch tensors.
+def forward(weights: Mapping[str, Any], features: Any) -> tuple[list[Any], list[Any]]:
+    """Each module's class scores and hidden units, on numpy arrays or torch tensors.
 
-    A module reads the features and the scores of the modules below, which pass through `stop`.
+    A module reads the features and the scores of the modules below. Here each record is a column.
     """
     modules, units, classes = weights["output"].shape
-    inputs = features @ weights["input"] + weights["bias"]
-    scores: list[Any] = []
+    span = units + classes
+    inputs = weights["input"].T @ features
+    inputs += weights["bias"][:, None]
+    scores, hidden = [], []
     for module in range(modules):
-        its = slice(module * (units + classes), (module + 1) * (units + classes))
-        summed = inputs[:, its]
-        for below, lower in enumerate(scores):
-            summed = summed + stop(lower) @ weights["stack"][below, :, its]
-        hidden = summed[:, :units].clip(min=0)
-        scores.append(hidden @ weights["output"][module] + summed[:, units:])
+        start, end = module * span, (module + 1) * span
+        hidden.append(inputs[start : start + units].clip(min=0))
+        scores.append(weights["output"][module].T @ hidden[-1] + inputs[start + units : end])
+        if module < modules - 1:
+            inputs[end:] += weights["stack"][module, :, end:].T @ scores[-1]
     return scores, hidden
 
 
-def softmax(scores: Floats) -> Probabilities:
+def softmax(scores: NDArray[F]) -> NDArray[F]:
     raised = np.exp(scores - scores.max(axis=1, keepdims=True))
-    shares: Probabilities = raised / raised.sum(axis=1, keepdims=True)
+    shares: NDArray[F] = raised / raised.sum(axis=1, keepdims=True)
     return shares
 
 
@@ -77,7 +79,7 @@ class DSN(Classifier):
         rows = max(64, _CHUNK_VALUES // self.encoding.width)
         for start in range(0, len(values), rows):
             features = self.encoding.features(values[start : start + rows])
-            scores[start : start + rows] = forward(self.weights, features)[0][-1]
+            scores[start : start + rows] = forward(self.weights, features.T)[0][-1].T
         return softmax(scores)
 
     def under(self, encoding: Encoding) -> Self:

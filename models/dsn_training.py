@@ -11,7 +11,7 @@ import torch
 from wardmesh.models.classifier import Probabilities
 from wardmesh.models.dsn import DSN, forward
 from wardmesh.models.encoding import Encoding
-from wardmesh.models.training import Adam, frozen, trainable
+from wardmesh.models.training import Adam, frozen
 from wardmesh.streams.records import Records, Values
 from wardmesh.streams.schema import Schema
 
@@ -48,23 +48,36 @@ def train(
     """
     values = np.concatenate([lesson.values for lesson in lessons])
     targets = np.concatenate([lesson.targets for lesson in lessons])
-    parameters = trainable(dsn.weights)
+    parameters = {name: torch.tensor(array) for name, array in dsn.weights.items()}
     optimiser = Adam(parameters.values(), rate, betas=(0.9, 0.99))
     for step in range(steps):
         turn = step % _STEPS_A_DRAW
         if turn == 0:
             chosen = _draw(lessons, rows * _STEPS_A_DRAW, rng)
-            features = torch.from_numpy(dsn.encoding.features(values[chosen])).split(rows)
-            wanted = torch.from_numpy(targets[chosen]).split(rows)
-        scores = torch.stack([s.T for s in forward(parameters, features[turn], torch.Tensor.detach)[0]])
-        loss = -(scores.log_softmax(1) * wanted[turn].T).sum() / rows
+            features = torch.from_numpy(dsn.encoding.features(values[chosen]).T).split(rows, 1)
+            wanted = torch.from_numpy(targets[chosen].T).split(rows, 1)
+        gradients = _gradients(parameters, features[turn], wanted[turn])
         if penalty:
-            loss = loss + penalty / 2 * (
-                parameters["input"].square().sum() + parameters["output"].square().sum()
-            )
+            for name in ("input", "output"):
+                gradients[name].add_(parameters[name], alpha=penalty)
         optimiser.rate = rate * min((step + 1) / 5, 1 - step / steps)
-        optimiser.step(loss)
+        optimiser.descend(gradients[name] for name in parameters)
     return DSN(dsn.encoding, frozen(parameters))
+
+
+def _gradients(
+    parameters: dict[str, torch.Tensor], features: torch.Tensor, wanted: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    """Of each module's cross-entropy. With one layer to go back through, autograd would triple the cost."""
+    scores, hidden = map(torch.stack, forward(parameters, features))
+    errors = (scores.softmax(1) - wanted) / wanted.shape[1]
+    inputs = torch.cat([parameters["output"] @ errors * hidden.sign(), errors], 1).flatten(0, 1)
+    return {
+        "input": features @ inputs.T,
+        "bias": inputs.sum(1),
+        "stack": scores[:-1] @ inputs.T,
+        "output": hidden @ errors.mT,
+    }
 
 
 def _draw(lessons: Sequence[Lesson], rows: int, rng: np.random.Generator) -> np.ndarray:

@@ -28,7 +28,9 @@ class Adam:
 
     def step(self, loss: torch.Tensor) -> None:
         """Move the parameters down the gradient of `loss`. No `.grad` is read or written."""
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        self.descend(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+
+    def descend(self, gradients: Iterable[torch.Tensor]) -> None:
         self._steps += 1
         first, second = (1 - beta**self._steps for beta in self._betas)
         with torch.no_grad():

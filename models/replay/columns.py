@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 
 from wardmesh.models.encoding import Encoding
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
-
-_CHUNK_VALUES = 1 << 21
 
 
 def recorded(schema: Schema, absent: frozenset[str]) -> Schema:
@@ -26,10 +25,19 @@ def encoding_of(description: str) -> Encoding:
     return Encoding(Schema.model_validate(json.loads(description)))
 
 
-def pieces(chunks: Iterable[Records], source: Schema, encoding: Encoding) -> Iterator[Records]:
-    """The same records under `encoding`'s schema, in pieces whose features take a few megabytes."""
-    rows = max(512, _CHUNK_VALUES // (encoding.width * len(source.classes)))
-    for chunk in chunks:
-        for start in range(0, len(chunk), rows):
-            piece = chunk[start : start + rows]
-            yield Records(translate(piece.values, source, encoding.schema), piece.labels)
+@dataclass(frozen=True)
+class Pieces:
+    """Records of `source` under `encoding`'s schema, a few at a time. They may be read many times."""
+
+    chunks: Iterable[Records]
+    source: Schema
+    encoding: Encoding
+    values: int = 1 << 18
+    """About how many numbers a piece's features take, for all classes together."""
+
+    def __iter__(self) -> Iterator[Records]:
+        rows = max(256, self.values // (self.encoding.width * len(self.source.classes)))
+        for chunk in self.chunks:
+            for start in range(0, len(chunk), rows):
+                piece = chunk[start : start + rows]
+                yield Records(translate(piece.values, self.source, self.encoding.schema), piece.labels)

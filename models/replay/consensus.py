@@ -12,9 +12,14 @@ from typing import Self
 import numpy as np
 
 from wardmesh.models.encoding import Floats
+from wardmesh.models.replay.curvature import Posterior
 from wardmesh.models.replay.evidence import Evidence
 from wardmesh.models.replay.knobs import K
-from wardmesh.models.replay.linear import Posterior, chances, scores_of
+from wardmesh.models.replay.linear import (
+    along_line,
+    chances,
+    scores_of,
+)
 from wardmesh.models.replay.memory import RECENT_RECORDS, Belief
 from wardmesh.models.replay.surprise import credence
 
@@ -29,12 +34,12 @@ class TrackRecord:
     bend: float = 0.0
 
     def after(self, advice: Floats, features: Floats, scores: Floats, targets: Floats) -> Self:
-        moved, probabilities = scores_of(advice, features), chances(scores)
-        weighted = probabilities * moved
+        slope, bend = along_line(chances(scores), scores_of(advice, features), targets)
         fading = float(np.exp(-len(targets) / (4 * RECENT_RECORDS)))
-        slope = float(((targets - probabilities) * moved).sum())
-        bend = float((weighted * moved).sum() - np.square(weighted.sum(axis=1)).sum())
         return type(self)(fading * self.slope + slope, fading * self.bend + bend)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.slope + other.slope, self.bend + other.bend)
 
     @property
     def trust(self) -> float:
@@ -65,7 +70,9 @@ class Opinion:
             print(
                 f"peer {distance / (freedom + 1):.2f} {freedom:.0f} {credence(distance, freedom + 1):.2f} trust {track.trust:.2f} {track}"
             )
-        return cls(evidence, advice, min(credence(distance, freedom + 1), track.trust))
+        # Where our records call for far larger weights than a head's prior allows, all heads are too timid.
+        fit = min(1.0, float(belief.ridge[0]) / K.hridge) ** K.fit
+        return cls(evidence, advice, fit * min(credence(distance, freedom + 1), track.trust))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +80,11 @@ class Consensus:
     opinions: dict[str, Opinion]
     advice: Floats
     """The change of weights that all peers together call for."""
+    shares: dict[str, float]
+    """Each peer's part of all the records that count, this hospital's included."""
+    promise: TrackRecord
+    """How the advice should fare on patients like those already learned (Stein's estimate). The slope is the
+    uncertainty that peers remove, whatever their bias; the bend is how far they move the scores."""
 
     @classmethod
     def of(cls, belief: Belief, evidence: Mapping[str, Evidence], tracks: Mapping[str, TrackRecord]) -> Self:
@@ -88,11 +100,12 @@ class Consensus:
         for opinion in opinions.values():
             weighed = opinion.evidence.from_elsewhere() * opinion.weight
             curvature, pull = curvature + weighed.curvature, pull + weighed.pull(belief.weights)
-        return cls(opinions, Posterior(curvature, belief.ridge).solve(pull) if opinions else pull)
-
-    def shares(self, belief: Belief) -> dict[str, float]:
-        """Each peer's part of all the records that count, this hospital's included."""
-        counts = {name: each.weight * each.evidence.records for name, each in self.opinions.items()}
-        return {
-            name: count / (belief.records + sum(counts.values()) + 1e-9) for name, count in counts.items()
-        }
+        counts = {name: each.weight * each.evidence.records for name, each in opinions.items()}
+        whole = belief.records + sum(counts.values()) + 1e-9
+        shares = {name: count / whole for name, count in counts.items()}
+        if not opinions:
+            return cls(opinions, pull, shares, TrackRecord())
+        joint = Posterior(curvature, belief.ridge)
+        advice = joint.solve(pull)
+        gain = float((ours.scatter * (belief.covariance - joint.covariance())).sum())
+        return cls(opinions, advice, shares, TrackRecord(gain, float((advice * (ours @ advice)).sum())))

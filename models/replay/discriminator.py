@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from wardmesh.models.encoding import Floats
+from wardmesh.models.replay.blocks import to_blocks
 from wardmesh.models.replay.knobs import K
-from wardmesh.models.replay.linear import to_blocks
 from wardmesh.models.replay.moments import Cells, Moments
 from wardmesh.models.replay.rows import RowNetwork, cell_chances, columns_of, latent_points
 from wardmesh.models.training import Adam, frozen, trainable

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wardmesh.models.encoding import Encoding, Floats, carry, places
+from wardmesh.models.replay.blocks import times, to_blocks
+from wardmesh.models.replay.curvature import Curvature
 from wardmesh.models.replay.generator import Generator
-from wardmesh.models.replay.head import axes_of, firmness, probe
 from wardmesh.models.replay.knobs import K
-from wardmesh.models.replay.linear import *
+from wardmesh.models.replay.probe import axes_of, firmness, probe
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,9 @@ class Evidence:
 
     @classmethod
     def of(cls, generator: Generator, encoding: Encoding) -> Self:
-        axes = axes_of(probe(generator, np.random.default_rng(0)), generator.head)
+        axes = axes_of(
+            probe(generator, np.random.default_rng(0)), generator.head, K.drown / generator.worth.max()
+        )
         held, at = firmness(axes, generator.worth), axes.coordinates(generator.head)
         precisions, size = held[:, 1:], axes.curvature.size
         # The peer's prior shrank its head. Ours is to be counted once, however many peers there are.

@@ -3,9 +3,15 @@
 import numpy as np
 
 from wardmesh.models.encoding import Encoding, Floats, Key
-from wardmesh.models.replay.linear import Curvature, outputs_of, scores_of, times
+from wardmesh.models.replay.blocks import times
+from wardmesh.models.replay.curvature import Curvature
+from wardmesh.models.replay.knobs import K
+from wardmesh.models.replay.linear import (
+    outputs_of,
+    scores_of,
+)
 
-GATES = 2
+GATES = K.gates
 
 
 class Expansion:
@@ -33,10 +39,11 @@ class Expansion:
         plain = self.encoding.width
         result = np.empty((self.width, len(features)), np.float32)
         result[:plain] = features.T
-        gated = result[self._starts]
+        centred = result[:plain] - K.centre * gates[-1, 1:, None]
+        gated = centred[self._starts]
         for place in np.flatnonzero(self._ends - self._starts > 1):
-            gated[place] = result[self._starts[place] : self._ends[place]].sum(axis=0) / 2
-        opened = 2 * np.tanh(scores_of(gates, features).T / 2)
+            gated[place] = centred[self._starts[place] : self._ends[place]].sum(axis=0) * K.pos
+        opened = K.th * np.tanh(scores_of(gates[:-1], features).T / K.th)
         np.multiply(opened[:, None], gated, out=result[plain:].reshape(GATES, *gated.shape))
         return result.T
 
@@ -46,7 +53,7 @@ class Expansion:
         mass = plain.mass.sum()
         covariance = plain.scatter.sum(axis=0, keepdims=True) / mass
         risk = weights[: int(self.outputs == 1), 1 : 1 + self.encoding.width]
-        axes = gates[len(risk) :, 1:]
+        axes = gates[len(risk) : -1, 1:]
         axes = axes + 1e-3 * np.random.default_rng(0).standard_normal(axes.shape, np.float32)
         for _ in range(2 if gates.any() else 10):
             basis, triangle = np.linalg.qr((times(covariance, axes) + 1e-6 * axes).T)
@@ -55,4 +62,7 @@ class Expansion:
         slopes /= np.sqrt(
             (slopes * (times(covariance, slopes) + 1e-3 * slopes)).sum(axis=1, keepdims=True) + 1e-12
         )
-        return np.hstack([-(slopes @ (plain.mass @ plain.mean / mass))[:, None], slopes]).astype(np.float32)
+        mean = plain.mass @ plain.mean / mass
+        return np.vstack([np.hstack([-(slopes @ mean)[:, None], slopes]), np.append(0, mean)]).astype(
+            np.float32
+        )

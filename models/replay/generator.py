@@ -8,7 +8,7 @@ import numpy as np
 from wardmesh.models.classifier import State
 from wardmesh.models.dsn import softmax
 from wardmesh.models.encoding import Encoding, Floats, places
-from wardmesh.models.replay.columns import describe, encoding_of, pieces
+from wardmesh.models.replay.columns import Pieces, describe, encoding_of
 from wardmesh.models.replay.linear import carry_weights, class_scores, outputs_of, scores_of
 from wardmesh.models.replay.rows import RowNetwork
 from wardmesh.models.strategy import Rejected
@@ -32,6 +32,10 @@ class Generator:
     def encoding(self) -> Encoding:
         return self.rows.encoding
 
+    @property
+    def trained(self) -> bool:
+        return bool(self.worth.any())
+
     @classmethod
     def initial(cls, encoding: Encoding, rng: np.random.Generator) -> Self:
         head = np.zeros((outputs_of(len(encoding.schema.classes)), 1 + encoding.width), np.float32)
@@ -40,7 +44,7 @@ class Generator:
     def sample(self, rows: int, rng: np.random.Generator) -> Records:
         drawn = Records(self.rows.sample(rows, rng), np.full(rows, UNLABELLED))
         labels = [drawn.labels[:0]]
-        for piece in pieces([drawn], self.encoding.schema, self.encoding):
+        for piece in Pieces([drawn], self.encoding.schema, self.encoding):
             running = softmax(
                 class_scores(scores_of(self.head, self.encoding.features(piece.values)))
             ).cumsum(1)

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from wardmesh.models.encoding import Floats
-from wardmesh.models.replay.linear import Curvature, Posterior, chances, gradient, scores_of, spread
+from wardmesh.models.replay.curvature import Curvature, Posterior
+from wardmesh.models.replay.linear import (
+    along_line,
+    chances,
+    gradient,
+    scores_of,
+    spread,
+)
 
 _MAX_ITERATIONS = 15
 _TOLERANCE = 0.02  # of log likelihood
@@ -64,10 +71,8 @@ def _line_search(scores: Floats, moved: Floats, targets: Floats, slope: float, b
     """Newton's method within a bracket. `slope` and `bend` are those of the past and the prior."""
     length, low, high = 0.0, 0.0, 8.0
     for _ in range(8):
-        probabilities = chances(scores + length * moved)
-        weighted = probabilities * moved
-        rise = float(((targets - probabilities) * moved).sum()) + slope - length * bend
-        fall = float((weighted * moved).sum() - np.square(weighted.sum(axis=1)).sum()) + bend
+        rise, fall = along_line(chances(scores + length * moved), moved, targets)
+        rise, fall = rise + slope - length * bend, fall + bend
         low, high = (length, high) if rise > 0 else (low, length)
         step = rise / max(fall, 1e-12)
         if abs(step) < 0.05 * length:

@@ -1,8 +1,6 @@
 """All that a hospital learns from its own records without noise. None of it leaves the hospital."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
@@ -54,13 +52,13 @@ class Local:
         self._unreplayed += exact.rows
         self._untaught += len(batch)
 
-    def teach(self, batch: Values, synthetic_share: float, rng: np.random.Generator) -> None:
+    def teach(self, batch: Values, synthetic_share: float, rng: np.random.Generator) -> bool:
         """Bring the DSN up to the memory, on the newest records and on replay of all earlier ones."""
         self.student = self.student.given(self.memory.belief.weights)
-        news = min(1.0, self._untaught / self.memory.records)
+        news = min(1.0, self._untaught / min(self.memory.records, 20_000))
         if news < K.news:
-            return
-        if (unseen := self._unreplayed / self._moments.rows) > 0.3:
+            return False
+        if (unseen := self._unreplayed / self._moments.rows) > 0.4:
             self.rows = Discriminator(self._cells, self._moments).train(
                 self.rows, round(K.lsteps * min(unseen, 1)), rng
             )
@@ -74,6 +72,7 @@ class Local:
         ]
         self.student = self.student.taught(lessons, round(K.dsteps * math.sqrt(news)), rng)
         self._untaught = 0.0
+        return True
 
     def state(self) -> State:
         return {

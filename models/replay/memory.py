@@ -11,11 +11,19 @@ from typing import Self
 import numpy as np
 
 from wardmesh.models.classifier import State
-from wardmesh.models.encoding import Floats, carry, places
+from wardmesh.models.encoding import Floats, Indices, places
+from wardmesh.models.replay.blocks import to_blocks
+from wardmesh.models.replay.curvature import Curvature, Posterior
 from wardmesh.models.replay.expansion import GATES, Expansion
 from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.laplace import Likelihood, absorb
-from wardmesh.models.replay.linear import *
+from wardmesh.models.replay.linear import (
+    carry_weights,
+    chances,
+    gradient,
+    indicators,
+    scores_of,
+)
 from wardmesh.models.replay.surprise import credence
 
 USUAL_PRECISIONS = np.array([5.0, *[50.0] * GATES], np.float32)
@@ -30,6 +38,7 @@ class Belief:
 
     weights: Floats
     posterior: Posterior
+    covariance: Floats
     ridge: Floats
     freedom: float
     """How many of the weights the records, rather than the prior, decide."""
@@ -53,7 +62,7 @@ class Memory:
         zeros = np.zeros((expansion.outputs, 1 + expansion.width), np.float32)
         # A little curvature keeps the intercept of a class that has not been seen yet finite.
         start = Curvature.of(zeros[:1, 1:], np.full((1, expansion.outputs), 0.1, np.float32))
-        gates = np.zeros((GATES, 1 + expansion.encoding.width), np.float32)
+        gates = np.zeros((GATES + 1, 1 + expansion.encoding.width), np.float32)
         return cls(expansion, Likelihood(zeros, zeros, start), gates, USUAL_PRECISIONS, zeros)
 
     def scores(self, features: Floats) -> Floats:
@@ -78,7 +87,9 @@ class Memory:
         decided = np.bincount(kinds, learned._decided)
         squares = np.bincount(kinds, np.square(past.weights[:, 1:]).sum(axis=0))
         precisions = (decided + _CONVICTION) / (squares + _CONVICTION / USUAL_PRECISIONS)
-        return replace(learned, precisions=precisions.clip(0.03).astype(np.float32))
+        return replace(
+            learned, precisions=(precisions * np.array([K.m0] + [K.m1] * GATES)).clip(0.03).astype(np.float32)
+        )
 
     def _regated(self) -> Self:
         return replace(self, gates=self.expansion.regate(self.gates, self.past.weights, self.past.curvature))
@@ -89,14 +100,13 @@ class Memory:
             return self
         residuals = targets - chances(scores_of(self.past.weights, expanded))
         curvature, fading = self.past.curvature, float(np.exp(-len(targets) / RECENT_RECORDS))
-        some = np.argsort(-np.abs(residuals).sum(axis=1))
         rows = to_blocks(expanded - curvature.mean[:, None], curvature.size).swapaxes(1, 2)
         leverage = ((rows @ self._covariance) * rows).sum(axis=(1, 3)).T + 1 / curvature.mass
         growth = 1 + len(targets) / self.records
-        chance = (fading**2 * self.chance / growth + float((residuals**2 * leverage).sum())) * 1
+        chance = fading**2 * self.chance / growth + growth * float((residuals**2 * leverage).sum())
         errors = fading * self.errors + gradient(expanded, residuals)
         freedom = float(self._decided.sum()) + 1
-        distance = float((errors * self._posterior.solve(errors)).sum()) / (chance * growth + 1e-6) * freedom
+        distance = float((errors * self._posterior.solve(errors)).sum()) / (chance + 1e-6) * freedom
         keep = credence(distance, freedom)
         if K.verbose:
             print(f"drift {distance / freedom:.2f} {freedom:.0f} keep {keep:.2f}")
@@ -134,8 +144,15 @@ class Memory:
         rest[:, : 1 + width] = 0
         plain = past.weights[:, : 1 + width]
         weights = plain + posterior.solve((past.curvature @ rest)[:, : 1 + width])
-        variances = np.diagonal(posterior.covariance(), axis1=-2, axis2=-1).reshape(len(plain), -1)[:, :width]
-        return Belief(weights, posterior, ridge, float((1 - ridge * variances).sum().clip(0)), self.records)
+        covariance = posterior.covariance()
+        return Belief(
+            weights,
+            posterior,
+            covariance,
+            ridge,
+            float((covariance * posterior.curvature.scatter).sum()),
+            self.records,
+        )
 
     def state(self) -> State:
         past = {

@@ -10,7 +10,7 @@ import numpy as np
 from wardmesh.models.encoding import Encoding, Floats, carry, places
 from wardmesh.models.privacy.mechanism import UNIT, Mechanism
 from wardmesh.models.privacy.noise import Integers
-from wardmesh.models.replay.linear import regroup, to_blocks
+from wardmesh.models.replay.blocks import regroup, to_blocks
 from wardmesh.streams.records import Records
 from wardmesh.streams.schema import Flag
 

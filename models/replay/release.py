@@ -1,11 +1,11 @@
 """Building a release: the one place where records reach anything that leaves the hospital.
 
 The builder gets the window's records, the schema, the absent columns, its budget with a source of noise, and
-its own earlier noised state. It reads the records only to hand sums to the `Mechanism`.
+its own earlier noised state. It reads the records only to hand bounded sums to the `Mechanism`, and every
+count that it divides by or branches on is a noised one.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,30 +13,27 @@ from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.privacy.mechanism import Mechanism
 from wardmesh.models.privacy.noise import Noise
-from wardmesh.models.replay.columns import pieces, recorded
+from wardmesh.models.replay.columns import Pieces, recorded
 from wardmesh.models.replay.discriminator import Discriminator
 from wardmesh.models.replay.generator import Generator
 from wardmesh.models.replay.head import move_head
 from wardmesh.models.replay.knobs import K
-from wardmesh.models.replay.linear import outputs_of
 from wardmesh.models.replay.moments import Cells, Moments
 from wardmesh.models.strategy import Window
 from wardmesh.streams.records import Records
 from wardmesh.streams.schema import Schema
 
-WANTED_RECORDS = 2000
-MAX_PERIODS = 8
+# Shares of a release's budget. The outcome head gets the rest.
+COUNT_SHARE = 0.03
+MOMENT_SHARES = (0.05, 0.07)
+CLASS_SHARE = 0.01
+
 HORIZON = 100_000
-
-
-@dataclass(frozen=True)
-class _Pieces:
-    chunks: Iterable[Records]
-    schema: Schema
-    encoding: Encoding
-
-    def __iter__(self) -> Iterator[Records]:
-        return pieces(self.chunks, self.schema, self.encoding)
+"""A window fades by half as about this many later records come. A larger window is thinned to it."""
+_MAX_VALUES = 1 << 24
+WANTED_RECORDS = 5000
+MAX_PERIODS = 8
+_RATES = 5
 
 
 class ReleaseBuilder:
@@ -45,65 +42,60 @@ class ReleaseBuilder:
         self._rho = rho
         self._noise = noise
         self._cells = Cells(Encoding(recorded(schema, absent)))
+        self._count_noise: float = Mechanism(rho, noise).variance(COUNT_SHARE) ** 0.5
         self.generator = Generator.initial(self._cells.encoding, np.random.default_rng(0))
         self.moments = Moments.empty(self._cells)
         self._history = 0.0
         self._rates: list[float] = []
+        """The latest windows' noised counts for each period that they spanned."""
         self._index: int | None = None
 
     def build(self, window: Window) -> State:
         """The release for this window. It spends `rho` at most on each of the window's records."""
         mechanism = Mechanism(self._rho, self._noise)
-        chunks = _Pieces(window.records, self._schema, self._cells.encoding)
-        noised = mechanism.total((np.ones((len(chunk), 1)) for chunk in chunks), 1, K.shares[0])
-        count = float(noised.sums[0])
+        ones = (np.ones((len(chunk), 1)) for chunk in window.records)
+        count = float(mechanism.total(ones, 1, COUNT_SHARE).sums[0])
         periods = 1 if self._index is None else max(1, window.index - self._index)
-        self._rates, self._index = [*self._rates[-4:], count / periods], window.index
+        self._rates, self._index = [*self._rates, count / periods][-_RATES:], window.index
         # A window that looks empty would add nothing but noise, so the last release goes out again.
-        if count > 0.5 + 3.5 * noised.variance**0.5:
+        if count > 0.5 + 3.5 * self._count_noise:
+            chunks = Pieces(window.records, self._schema, self._cells.encoding)
+            most = min(HORIZON, _MAX_VALUES // len(self._schema.columns))
+            if count > most:
+                chunks, count = _thinned(chunks, most / count), most
             self._take_in(chunks, count, mechanism, np.random.default_rng(abs(window.index)))
         return self.generator.body()
 
-    def _take_in(self, chunks: _Pieces, count: float, mechanism: Mechanism, rng: np.random.Generator) -> None:
-        generator, fading = self.generator, HORIZON / (HORIZON + count)
-        measured = Moments.measure(self._cells, chunks, mechanism, K.shares[1:3])
-        # All windows carry the same noise, so a small one counts for less than its records.
-        weight = count / (count + 0.5 * measured.pair_noise)
-        self.moments = self.moments * fading + measured * weight
+    def _take_in(self, chunks: Pieces, count: float, mechanism: Mechanism, rng: np.random.Generator) -> None:
+        fading = HORIZON / (HORIZON + count)
         self._history = self._history * fading + count
-        novelty = measured.rows * weight / self.moments.rows
-        rows = Discriminator(self._cells, self.moments).train(
-            generator.rows, round(K.gsteps * novelty**0.7) + 10, rng
-        )
-        generator = replace(generator, rows=rows, worth=generator.worth * fading)
-        if not generator.worth.any():
-            generator = self._start_head(generator, chunks, count, mechanism)
-        self.generator = move_head(
-            generator,
-            chunks,
-            mechanism,
-            share=1 - mechanism.spent,
-            count=count,
-            history=self._history,
-            rng=rng,
-        )
+        measured = Moments.measure(self._cells, chunks, mechanism, K.mshares)
+        # All windows carry the same noise, so a small one counts for less than its records.
+        measured *= count / (count + measured.pair_noise / 2)
+        self.moments = self.moments * fading + measured
 
-    def _start_head(
-        self, generator: Generator, chunks: _Pieces, count: float, mechanism: Mechanism
-    ) -> Generator:
+        steps = 10 + round(K.gsteps * (measured.rows / self.moments.rows) ** 0.7)
+        rows = Discriminator(self._cells, self.moments).train(self.generator.rows, steps, rng)
+        generator = replace(self.generator, rows=rows, worth=self.generator.worth * fading)
+        if not generator.trained:
+            generator = self._start_head(generator, chunks, mechanism)
+        self.generator = move_head(generator, chunks, mechanism, count=count, history=self._history, rng=rng)
+
+    def _start_head(self, generator: Generator, chunks: Pieces, mechanism: Mechanism) -> Generator:
         """Start from how common each class is."""
         classes = len(self._schema.classes)
-        noised = mechanism.total((np.eye(classes)[chunk.labels] for chunk in chunks), classes, K.shares[3])
+        noised = mechanism.total((np.eye(classes)[chunk.labels] for chunk in chunks), classes, CLASS_SHARE)
         logs = np.log(noised.sums.clip(0) + 1 + noised.variance**0.5)
         head = np.zeros_like(generator.head)
-        head[:, 0] = logs[1] - logs[0] if outputs_of(classes) == 1 else logs - logs.mean()
+        head[:, 0] = logs[1] - logs[0] if classes == 2 else logs - logs.mean()
         return replace(generator, head=head)
 
     def periods(self) -> int:
         """How many periods the next window had best span: several where records come steadily but slowly."""
-        spread = Mechanism(self._rho, self._noise).variance(K.shares[0]) ** 0.5
-        rate = float(np.median(self._rates)) if len(self._rates) == 5 else 0.0
-        if not spread or min(rate, self._rates[-1] if rate else 0) < 1.5 * spread:
+        if self._rho is None or len(self._rates) < _RATES:
+            return 1
+        rate = float(np.median(self._rates))
+        if min(rate, self._rates[-1]) < 1.5 * self._count_noise:
             return 1
         return int(np.clip(WANTED_RECORDS / rate, 1, MAX_PERIODS))
 
@@ -121,3 +113,10 @@ class ReleaseBuilder:
         self.generator = generator.under(self._cells.encoding)
         self.moments = Moments(**state["moments"]).under(self._cells, Cells(generator.encoding))
         self._history, self._rates, self._index = state["history"], list(state["rates"]), state["index"]
+
+
+def _thinned(chunks: Pieces, share: float) -> Pieces:
+    """Keep each record by its own secret coin, so whether one is kept says nothing of any other."""
+    coins = np.random.default_rng()
+    kept: list[Records] = [chunk[coins.random(len(chunk)) < share] for chunk in chunks]
+    return Pieces([Records.concat(kept)] if kept else [], chunks.encoding.schema, chunks.encoding)

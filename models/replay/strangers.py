@@ -11,12 +11,15 @@ import numpy as np
 from wardmesh.models.dsn_training import Lesson
 from wardmesh.models.encoding import Floats
 from wardmesh.models.replay.consensus import Consensus
+from wardmesh.models.replay.curvature import Posterior
 from wardmesh.models.replay.evidence import Evidence
-from wardmesh.models.replay.generator import Generator
 from wardmesh.models.replay.knobs import K
-from wardmesh.models.replay.linear import Posterior, scores_of
+from wardmesh.models.replay.linear import (
+    scores_of,
+)
 from wardmesh.models.replay.local import Local, lesson, lesson_rows
 from wardmesh.models.replay.memory import Belief
+from wardmesh.models.replay.peer import Peer
 from wardmesh.streams.records import translate
 
 MAX_TEACHERS = 8
@@ -25,16 +28,14 @@ MAX_TEACHERS = 8
 def lessons(
     local: Local,
     consensus: Consensus,
-    generators: Mapping[str, Generator],
+    peers: Mapping[str, Peer],
     advice: Floats,
     rng: np.random.Generator,
 ) -> list[Lesson]:
     """Replay from this hospital and from its peers, with soft labels. None if no peer's patients are strange."""
     belief, encoding = local.memory.belief, local.encoding
-    shares = consensus.shares(belief)
-    heeded = [
-        name for name, opinion in consensus.opinions.items() if opinion.weight > 0.1 and shares[name] > 0.01
-    ]
+    shares = consensus.shares
+    heeded = [name for name, share in shares.items() if share > 0.01]
     directions = {name: _direction(belief, consensus.opinions[name].evidence) for name in heeded}
     if not any(distance > K.novel for _, distance in directions.values()):
         return []
@@ -44,7 +45,7 @@ def lessons(
     features = encoding.features(own)
     found = [lesson(own, local.memory.scores(features) + scores_of(advice, features), K.own)]
     for name in teachers:
-        generator, evidence = generators[name], consensus.opinions[name].evidence
+        generator, evidence = peers[name].generator, consensus.opinions[name].evidence
         values = translate(generator.rows.sample(rows, rng), generator.encoding.schema, encoding.schema)
         features = encoding.features(values)
         theirs = common + Posterior(evidence.curvature, np.full_like(belief.ridge, K.tau)).solve(
@@ -54,7 +55,11 @@ def lessons(
         strange = 0.5 + 0.5 * np.tanh(K.sharp * (scores_of(directions[name][0], features) - K.edge))
         scores = ours + strange * (scores_of(theirs, features) - ours)
         found.append(
-            lesson(values, scores, min(1, 4 / len(teachers)) * consensus.opinions[name].weight ** 0.5)
+            lesson(
+                values,
+                scores,
+                min(1, 4 / len(teachers), 4 * shares[name] / (1 - sum(shares.values()) + 1e-6)),
+            )
         )
     return found
 

@@ -1,6 +1,5 @@
 """A DSN that follows a changing teacher."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self

@@ -1,0 +1,88 @@
+"""A record's row of the outcome head's gradient, which depends on that record and on noised state alone."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from wardmesh.models.encoding import Floats, Indices
+from wardmesh.models.privacy.mechanism import Doubles, on_grid
+from wardmesh.models.replay.blocks import to_blocks
+from wardmesh.models.replay.curvature import Axes
+from wardmesh.models.replay.knobs import K
+from wardmesh.models.replay.linear import chances, indicators, scores_of
+from wardmesh.models.replay.probe import axes_of, bends_of
+
+_LEVEL_SCALE = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Whitening:
+    """All coordinates get the same noise, so they are evened out, and each row is scaled to fill its norm.
+
+    How well that is done decides only accuracy. The guarantee rests on the mechanism's own bound.
+    """
+
+    axes: Axes
+    scales: Floats
+    """(outputs, 1 + axes)"""
+    ceiling: float = np.inf
+    """The most that a row is scaled up. Beyond it, uneven rows would cost more than the noise does."""
+    gain: Floats | float = 1.0
+    """For each output, the mean scaling of a row."""
+    unevenness: Floats | float = 1.0
+    """The factor by which scaling rows unevenly raises the sampling variance."""
+
+    @classmethod
+    def of(cls, samples: Floats, head: Floats, history: float, count: float, variance: float) -> Self:
+        """For a window of about `count` records, `history` with earlier ones, whose sum gets such noise."""
+        floor = K.white / history
+        axes = axes_of(samples, head, floor)
+        mass = axes.curvature.mass[:, None]
+        even = cls(axes, np.hstack([np.full_like(mass, _LEVEL_SCALE), np.sqrt(mass / (axes.values + floor))]))
+        some = samples[:1024]
+        free = even.gains(even.whiten(some), chances(scores_of(head, some)))[:, None]
+        bends, ceiling = bends_of(some, head), float(free.max())
+        for _ in range(4):
+            gains = np.minimum(free, ceiling)
+            ceiling = float(((gains**2 * bends).sum() + variance * len(head) / count) / (gains * bends).sum())
+        gains, weights = np.minimum(free, ceiling), bends / bends.sum(axis=0)
+        gain, square = ((gains**power * weights).sum(axis=0)[:, None] for power in (1, 2))
+        return replace(even, ceiling=ceiling, gain=gain, unevenness=square / gain**2)
+
+    def rows(self, features: Floats, labels: Indices, head: Floats) -> Doubles:
+        """(records, outputs * (1 + axes)), each with a norm of 1 at most."""
+        probabilities = chances(scores_of(on_grid(head, 16), on_grid(features, 8)))
+        whitened = self.whiten(features)
+        residuals = indicators(labels, len(head)) - probabilities
+        whitened *= (residuals.T * self.gains(whitened, probabilities))[:, :, None]
+        return whitened.swapaxes(0, 1).reshape(len(features), -1)
+
+    def whiten(self, features: Floats) -> Doubles:
+        """(outputs, records, 1 + axes)"""
+        size = self.axes.curvature.size
+        matrices = on_grid(self.axes.vectors * to_blocks(self.scales[:, 1:], size)[:, :, None], 16)
+        centred = to_blocks(on_grid(features, 8) - on_grid(self.axes.curvature.mean, 8)[:, None], size)
+        whitened = np.empty((len(matrices), len(features), self.scales.shape[1]))
+        whitened[:, :, 0] = self.scales[:, :1]
+        whitened[:, :, 1:] = (
+            (centred.swapaxes(1, 2) @ matrices).swapaxes(1, 2).reshape(*centred.shape[:2], -1)
+        )
+        return whitened
+
+    def gains(self, whitened: Doubles, probabilities: Doubles | Floats) -> Doubles:
+        """For each record, the factor that gives its row a norm of 1 if its label is the least expected one.
+
+        It does not depend on the actual label, so unlike clipping it does not bias the head.
+        """
+        squares = np.einsum("kij,kij->ik", whitened, whitened)
+        with_no_class = (squares * probabilities**2).sum(axis=1)
+        added = (squares * (1 - 2 * probabilities)).max(axis=1)
+        # With one output, the first class is "no class".
+        worst = with_no_class + (added.clip(0) if len(whitened) == 1 else added)
+        return np.asarray(np.minimum(0.999 / np.sqrt(worst), self.ceiling))
+
+    def gradient(self, sums: Doubles) -> Floats:
+        """The plain gradient of the log likelihood that a sum of rows stands for."""
+        along = sums.reshape(self.scales.shape) / (self.gain * self.scales)
+        return self.axes.gradient(along.astype(np.float32))
