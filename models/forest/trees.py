@@ -16,7 +16,7 @@ from wardmesh.streams.schema import Schema
 
 LEAF = -1
 _CELLS_AT_ONCE = 1 << 18
-_WALKS_AT_ONCE = 1 << 14
+_WALKS_AT_ONCE = 1 << 15
 _LEVELS_AT_ONCE = 4
 
 
@@ -109,8 +109,10 @@ class _Walker:
 
     @staticmethod
     def lay_out(matrix: Floats) -> Floats:
-        missing = np.isnan(matrix)
-        return np.stack([np.where(missing, end, matrix) for end in (-np.inf, np.inf)], axis=2)
+        cells = np.empty((*matrix.shape, 2), np.float32)
+        np.fmax(matrix, -np.inf, out=cells[..., 0])
+        np.fmin(matrix, np.inf, out=cells[..., 1])
+        return cells
 
     def leaves(self, cells: Floats, roots: Indices) -> Indices:
         """The leaf of each row, for each of some trees."""
