@@ -72,6 +72,7 @@ CREATE TABLE cases (           -- under strategy `vote`: each patient's latest r
     cells BLOB NOT NULL
 );
 CREATE INDEX cases_by_patient ON cases (patient);
+CREATE INDEX cases_by_arrival ON cases (arrived);
 CREATE TRIGGER forget_case AFTER INSERT ON forgotten
 BEGIN DELETE FROM cases WHERE patient = new.patient; END;
 CREATE TABLE questions (       -- from `wardmesh ask` to the daemon, and back

@@ -10,8 +10,10 @@ from wardmesh.models.mlp import Layers, Weights
 from wardmesh.models.mlp_training import VectorAdam
 from wardmesh.models.vote.settings import Map
 
+MAP_ROWS = 4000
+"""Enough to fit a map. Beyond 4,096, UMAP compiles an approximate search, which takes longest of all."""
+
 _NEIGHBOURS = 15
-_UMAP_ROWS = 4000  # beyond 4,096 it compiles an approximate search, which takes longer than all the rest
 _UMAP_EPOCHS = 100
 _IMITATION_UNITS, _IMITATION_STEPS, _IMITATION_ROWS, _IMITATION_RATE = 128, 1000, 128, 0.01
 
@@ -30,7 +32,7 @@ class Projection:
 def fit_map(kind: Map, inputs: Floats, origin: Floats, k: int, rng: np.random.Generator) -> Projection:
     """`origin` is where the measurements are zero: SVD turns about it, and PCA about the mean."""
     if kind == "umap" and len(inputs) > max(_NEIGHBOURS, k + 1):
-        return _umap(rng.permutation(inputs)[:_UMAP_ROWS], k, rng)
+        return _umap(inputs, k, rng)
     moved = inputs.astype(np.float64) - (origin if kind == "svd" else inputs.mean(axis=0))
     axes = np.linalg.eigh(moved.T @ moved)[1][:, ::-1][:, :k]
     mapped = inputs @ axes

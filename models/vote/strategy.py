@@ -24,7 +24,8 @@ class Vote(Strategy):
     kinds = (QUESTION, VOTE)
     discloses = (
         "A member that asks about a patient learns whether this hospital has a record of them, and its "
-        "model's probabilities for that record. Every member can tell whom this hospital asks about."
+        "model's probabilities for that record. Every member can tell whom this hospital asks about, "
+        "and with the further consent `vote.exchange_values` may be sent those patients' records."
     )
     keeps = (
         "The values and labels of the latest 20,000 records (`records`) are kept to train on, without ids. "

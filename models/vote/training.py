@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from wardmesh.models.training import Adam, frozen, trainable
 from wardmesh.models.vote.inputs import Inputs
-from wardmesh.models.vote.maps import fit_map
+from wardmesh.models.vote.maps import MAP_ROWS, fit_map
 from wardmesh.models.vote.networks import initial, scores
 from wardmesh.models.vote.settings import VoteSettings
 from wardmesh.models.vote.voter import Voter
@@ -26,12 +26,13 @@ _RBF_PACE = 8  # its units start alike and below 1, so it needs larger steps
 
 def untrained(schema: Schema, records: Records, settings: VoteSettings, rng: np.random.Generator) -> Voter:
     inputs = Inputs.fit(schema, records.values)
-    table = inputs.of(records.values)
+    some = records.values[rng.permutation(len(records))[:MAP_ROWS]]
+    table = inputs.of(some)
     k = max(1, min(settings.k, table.shape[1] - 1))
     maps = [fit_map(kind, table, inputs.origin(), k, rng) for kind in settings.maps]
     voter = Voter(inputs, maps, settings.network, {})
     counts = np.bincount(records.labels, minlength=len(schema.classes)) + 0.5
-    mapped, units = voter.mapped(records.values), settings.units(k * len(maps))
+    mapped, units = voter.mapped(some), settings.units(k * len(maps))
     return replace(voter, weights=initial(settings.network, mapped, units, counts / counts.sum(), rng))
 
 

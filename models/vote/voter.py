@@ -29,8 +29,8 @@ class Voter(Classifier):
 
     def mapped(self, values: Values) -> Floats:
         """Of shape (records, maps, k)."""
-        inputs = self.inputs.of(values)
-        return np.stack([each.of(inputs) for each in self.maps], axis=1)
+        chunks = map(self.inputs.of, np.split(values, range(_CHUNK_ROWS, len(values), _CHUNK_ROWS)))
+        return np.concatenate([np.stack([each.of(chunk) for each in self.maps], axis=1) for chunk in chunks])
 
     def predict(self, values: Values) -> Probabilities:
         result = np.empty((len(values), len(self.weights["prior"])), np.float32)

@@ -14,7 +14,7 @@ from wardmesh.node import asking
 from wardmesh.node.folder import Setup
 from wardmesh.node.live import Live
 from wardmesh.node.memory import Memory
-from wardmesh.protocol.codec import pack
+from wardmesh.protocol.codec import pack, unpack
 from wardmesh.protocol.envelope import seal
 from wardmesh.protocol.mesh import Mesh
 from wardmesh.streams.validation import check_frame
@@ -91,11 +91,10 @@ async def test_a_mesh_outlives_rubbish_a_dead_member_and_a_restart(name, tmp_pat
         await mesh.stop(first)
         setup = Setup.load(first.path)
         with first.folder.open() as database:
-            stored = {
-                part: bytes(content) for part, content in database.rows("SELECT part, content FROM state")
-            }
-            recalled = Memory(database, setup).recall().state()
-        assert stored and {part: pack(content) for part, content in recalled.items()} == stored
+            rows = database.rows("SELECT part, content FROM state")
+            recalled = pack(Memory(database, setup).recall().state())
+        stored = {part: unpack(content, trusted=True) for part, content in rows}
+        np.testing.assert_equal(unpack(recalled, trusted=True), stored)
         mesh.start(first)
         await learn_together(living, 2)
         assert "d" not in held(first)
