@@ -92,7 +92,7 @@ def _sites(options: RunOptions, schema: Schema, extra: Wanted) -> Source:
     absent = {name: _absent(rows, schema) for name, rows in options.sites.items()}
     tables, notes = [], []
     for name, rows in options.sites.items():
-        if len(absent[name]) == len(schema.columns):
+        if len(absent[name]) >= len(schema.recorded):
             raise InputError(f"{_label(name, rows)}: has none of the schema's columns; check its header")
         tables.append(_table(name, rows, schema, extra, absent[name]))
         notes += tables[-1].notes
@@ -163,7 +163,7 @@ def _absent(rows: Rows, schema: Schema) -> frozenset[str]:
     if isinstance(rows, Path):
         return absent_columns(rows, schema)
     present = {fold(str(name)) for name in rows.columns}
-    return frozenset(name for name in schema.columns if fold(name) not in present)
+    return frozenset(name for name in schema.recorded if fold(name) not in present)
 
 
 def _label(name: str, rows: Rows) -> str:

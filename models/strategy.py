@@ -106,6 +106,11 @@ class Strategy(ABC):
     """How long it keeps records, in a sentence for the same reader."""
 
     def __init__(self, context: Context) -> None:
+        if context.budget and "preprocessing" in context.settings:
+            raise InputError(
+                "`preprocessing` is fitted on patients without noise, which the guarantee does not cover; "
+                "remove it, and declare bands, sums or scores under [derived] in the schema"
+            )
         self.context = context
 
     @abstractmethod

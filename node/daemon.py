@@ -93,6 +93,7 @@ class Daemon:
                     self._http.serve(),
                     self.receiving.run(),
                 )
+                await self._train(self.worker.finish)
                 await self._mesh.flush(FLUSH_S)
         log.info("stopped")
 

@@ -35,7 +35,7 @@ class NodeModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        return np.array(list(self.served.version.schema.columns), object)
+        return np.array(list(self.served.version.schema.recorded), object)
 
     @property
     def version_(self) -> int:

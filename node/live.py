@@ -26,7 +26,7 @@ class About(BaseModel):
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
-        shared = setup.schema.model_dump(include={"name", "label", "classes", "columns"})
+        shared = setup.schema.model_dump(include={"name", "label", "classes", "columns", "derived"})
         return cls(
             software=version("wardmesh"),
             consortium=setup.consortium.name,

@@ -132,8 +132,9 @@ class Outbox:
             return []
         ready = database.rows(
             f"SELECT entry, leaves, kind, recipient FROM {_OUTBOX}"
-            " WHERE leaves IS NOT NULL AND strategy = ? ORDER BY entry",
-            (self._terms.strategy,),
+            " WHERE leaves IS NOT NULL AND strategy = ? AND (rho IS NOT NULL OR ?) ORDER BY entry",
+            # Once consent is withdrawn, what was made without the guarantee is not sent again.
+            (self._terms.strategy, self._budget is None),
         )
         found = []
         for entry, leaves, kind, to in ready:

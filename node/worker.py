@@ -45,6 +45,11 @@ class Worker:
         """Go on under new members, keys or columns. If it raises, the old setup stands."""
         self.engine = Engine(self.engine.database, setup, time.time())
 
+    def finish(self) -> None:
+        """Leave a model of all that was learned, for `predict` to use while the node is stopped."""
+        if self.engine.unsettled:
+            self.engine.settle(self._now())
+
     def turn(self, messages: Sequence[Received], peers: Sequence[PeerState]) -> Turn:
         """Take in `messages`, and do one piece of whatever else is due."""
         engine, now = self.engine, self._now()
@@ -85,7 +90,7 @@ class Worker:
         clock = time.monotonic()
         if not engine.unsettled:
             self._settled = clock
-        elif clock >= min(self._last_event + QUIET_S, self._settled + STALEST_MODEL_S):
+        elif not engine.version or clock >= min(self._last_event + QUIET_S, self._settled + STALEST_MODEL_S):
             engine.settle(now)
             self._settled = time.monotonic()
         if learned:

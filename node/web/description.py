@@ -41,7 +41,7 @@ def _record(schema: Schema) -> dict[str, Any]:
         schema.time: "To learn: when it happened, such as 2024-01-31 14:30.",
         schema.label: f"To learn: the outcome, one of {list(schema.classes)}. It may follow later.",
     }
-    meanings = roles | {name: _meaning(column) for name, column in schema.columns.items()}
+    meanings = roles | {name: _meaning(column) for name, column in schema.recorded.items()}
     cell = ["number", "string", "boolean", "null"]
     return {
         "type": "object",

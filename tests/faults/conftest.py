@@ -3,7 +3,6 @@ import os
 import pytest
 
 from tests.conftest import program, unavailable
-from wardmesh.experiments.faults.cluster import Cluster
 
 
 @pytest.fixture
@@ -12,9 +11,3 @@ def root():
     program("ip")
     if os.geteuid():
         unavailable("namespaces need root")
-
-
-@pytest.fixture
-def cluster(cluster):
-    with Cluster(cluster.root) as daemons:
-        yield daemons

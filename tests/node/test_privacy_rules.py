@@ -143,7 +143,7 @@ def test_sums_made_without_noise_never_pass_for_noised(make_desk):
     desk.release()
     desk.node.edit("node.toml", '["tally"]', "[]")
     desk.restart()
-    assert desk.engine.strategy.windows == []
+    assert desk.engine.strategy.windows == desk.engine.outbox.departures() == []
 
 
 def test_a_strategy_without_the_guarantee_needs_consent_by_name(make_desk):

@@ -18,7 +18,7 @@ export function predictPage() {
     ]);
     const starts = new Map(Object.entries(typical));
     const fields = columns
-      .filter((each) => !each.absent)
+      .filter((each) => !each.absent && !Object.hasOwn(schema.derived ?? {}, each.name))
       .map(({ name }) => field(name, schema.columns[name], starts.get(name)));
     const ofKind = (flags) =>
       fields.filter(({ input }) => (input.type === "checkbox") === flags).map(({ label }) => label);
