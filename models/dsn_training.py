@@ -54,8 +54,8 @@ def train(
         turn = step % _STEPS_A_DRAW
         if turn == 0:
             chosen = _draw(lessons, rows * _STEPS_A_DRAW, rng)
-            features = torch.from_numpy(dsn.encoding.features(values[chosen]).T).split(rows, 1)
-            wanted = torch.from_numpy(targets[chosen].T).split(rows, 1)
+            features = torch.from_numpy(dsn.encoding.features(values[chosen]).T).chunk(_STEPS_A_DRAW, 1)
+            wanted = torch.from_numpy(targets[chosen].T).chunk(_STEPS_A_DRAW, 1)
         gradients = _gradients(parameters, features[turn], wanted[turn])
         if penalty:
             for name in ("input", "output"):

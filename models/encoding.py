@@ -157,7 +157,7 @@ class Encoding:
         It is a whole number where the schema's bins all are.
         """
         local = cells - self.starts
-        result = (local - self._shifts).astype(np.float32)
+        result: Values = (local - self._shifts).astype(np.float32)
         for place, edges in self._edges.items():
             bins = np.minimum(local[:, place], len(edges) - 2)
             low, high = edges[bins], edges[bins + 1]

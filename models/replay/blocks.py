@@ -14,7 +14,7 @@ _BLOCKED_VALUES = 1 << 19
 
 
 def block_size(outputs: int, width: int) -> int:
-    """All features together where that fits. Else blocks, so that cost grows with the width, not its square."""
+    """All features together where that fits, else as many as keep the matrices small."""
     if outputs * width**2 <= _DENSE_VALUES:
         return width
     return int(np.clip(_BLOCKED_VALUES // (outputs * width), 8, 128))
@@ -28,7 +28,7 @@ def to_blocks(array: NDArray[T], size: int) -> NDArray[T]:
 
 
 def regroup(matrices: Floats, sources: Indices, size: int) -> Floats:
-    """Block-diagonal matrices over other features, each at its place among the old or -1, in blocks of `size`."""
+    """The matrices over other features, each at its place among the old or -1, in blocks of `size`."""
     if matrices.shape[-3] == 1 and size == len(sources) and (sources == np.arange(size)).all():
         return matrices[..., :size, :size]
     block, place = np.divmod(to_blocks(sources + 1, size) - 1, matrices.shape[-1])

@@ -14,16 +14,16 @@ import numpy as np
 from wardmesh.models.encoding import Floats
 from wardmesh.models.replay.curvature import Posterior
 from wardmesh.models.replay.evidence import Evidence
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.linear import (
     along_line,
     chances,
     scores_of,
 )
-from wardmesh.models.replay.memory import RECENT_RECORDS, Belief
+from wardmesh.models.replay.memory import RECENT_RECORDS, USUAL_PRECISIONS, Belief
 from wardmesh.models.replay.surprise import credence
 
 ALWAYS_CREDIBLE_RECORDS = 1000
+_BENEFIT = 4.0  # of the doubt, in log likelihood
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class TrackRecord:
     @property
     def trust(self) -> float:
         """The part of the advice that it would have been best to take, with the benefit of the doubt."""
-        return float(np.clip(K.doubt * (self.slope + K.c0) / (self.bend + K.c0), 0, 1))
+        return float(np.clip(1.3 * (self.slope + _BENEFIT) / (self.bend + _BENEFIT), 0, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +66,8 @@ class Opinion:
         distance = float((pull * (Posterior(theirs.curvature, belief.ridge).solve(pull) - advice)).sum())
         precisions = evidence.precisions
         freedom = min(belief.freedom, float((precisions / (precisions + belief.ridge[0])).sum()))
-        if K.verbose:
-            print(
-                f"peer {distance / (freedom + 1):.2f} {freedom:.0f} {credence(distance, freedom + 1):.2f} trust {track.trust:.2f} {track}"
-            )
         # Where our records call for far larger weights than a head's prior allows, all heads are too timid.
-        fit = min(1.0, float(belief.ridge[0]) / K.hridge) ** K.fit
+        fit = min(1.0, float(belief.ridge[0]) / float(USUAL_PRECISIONS[0])) ** 3
         return cls(evidence, advice, fit * min(credence(distance, freedom + 1), track.trust))
 
 
@@ -91,7 +87,7 @@ class Consensus:
         ours = belief.posterior.curvature
         # No minority can move the median, so no peer counts for more than twice a typical member.
         typical = median_low([belief.records, *(each.records for each in evidence.values())])
-        cap = max(K.cap * typical, ALWAYS_CREDIBLE_RECORDS)
+        cap = max(2 * typical, ALWAYS_CREDIBLE_RECORDS)
         opinions = {}
         for name, each in evidence.items():
             capped = each * (cap / each.records) if each.records > cap else each

@@ -9,12 +9,14 @@ import torch
 
 from wardmesh.models.encoding import Floats
 from wardmesh.models.replay.blocks import to_blocks
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.moments import Cells, Moments
 from wardmesh.models.replay.rows import RowNetwork, cell_chances, columns_of, latent_points
 from wardmesh.models.training import Adam, frozen, trainable
 
 _POINTS = 256
+_RATE = 0.03
+_SHARES_WEIGHT = 4.0
+_RARE_VARIANCE = 0.02  # pairs are compared as correlations, except among cells rarer than this
 _USUAL_CORRELATION = 0.1
 
 
@@ -28,16 +30,16 @@ class Discriminator:
         variances = counted * (1 - counted)
         self._shares = torch.from_numpy(shares)
         self._covariance = torch.from_numpy(_covariance(cells, moments, variances))
-        scale = (variances + K.gfloor) ** -1
+        scale = (variances + _RARE_VARIANCE) ** -1
         self._emphasis = torch.from_numpy(cells.pairs * scale[:, :, None] * scale[:, None, :])
 
     def train(self, network: RowNetwork, steps: int, rng: np.random.Generator) -> RowNetwork:
-        """A row network that goes on from `network` towards moments that cannot be told from the real ones."""
+        """Go on from `network`, towards moments that cannot be told from the real ones."""
         weights = trainable(network.weights)
         optimiser = Adam(weights.values(), 0.0, betas=(0.8, 0.95))
         self._match_shares(weights, rng)
         for step in range(steps):
-            optimiser.rate = K.grate * min((step + 1) / 4, 1 - step / steps)
+            optimiser.rate = _RATE * min((step + 1) / 4, 1 - step / steps)
             optimiser.step(self._gap(cell_chances(weights, latent_points(_POINTS, rng), self._columns)))
         self._match_shares(weights, rng)
         return RowNetwork(network.encoding, frozen(weights))
@@ -54,7 +56,7 @@ class Discriminator:
             gaps = [(2 / _POINTS * half @ half.mT - self._covariance) * self._emphasis for half in halves]
             pulls = [(gap + gap.mT) @ half for gap, half in zip(gaps[::-1], halves, strict=True)]
         pairs = 2 / _POINTS * (torch.cat(pulls, 2).flatten(0, 1)[: len(centred)] * centred).sum()
-        return pairs - K.gfirst * (self._shares * (means + 1e-9).log()).sum()
+        return pairs - _SHARES_WEIGHT * (self._shares * (means + 1e-9).log()).sum()
 
     @torch.no_grad()
     def _match_shares(self, weights: dict[str, torch.Tensor], rng: np.random.Generator) -> None:
@@ -72,7 +74,7 @@ def _shares(cells: Cells, moments: Moments) -> Floats:
     counts[cells.counted] = moments.cells
     uncounted = np.setdiff1d(np.arange(len(counts)), cells.counted)
     counts[uncounted] = moments.rows - counts[uncounted + 1] - counts[uncounted + 2]
-    floor = K.nfloor * moments.cell_noise**0.5 / np.maximum(1, np.repeat(encoding.sizes, encoding.sizes) / 40)
+    floor = 0.3 * moments.cell_noise**0.5 / np.maximum(1, np.repeat(encoding.sizes, encoding.sizes) / 40)
     counts = np.maximum(counts, floor + 0.01).astype(np.float32)
     return np.asarray(counts / np.repeat(np.add.reduceat(counts, encoding.starts), encoding.sizes))
 

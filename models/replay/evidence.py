@@ -13,8 +13,9 @@ from wardmesh.models.encoding import Encoding, Floats, carry, places
 from wardmesh.models.replay.blocks import times, to_blocks
 from wardmesh.models.replay.curvature import Curvature
 from wardmesh.models.replay.generator import Generator
-from wardmesh.models.replay.knobs import K
-from wardmesh.models.replay.probe import axes_of, firmness, probe
+from wardmesh.models.replay.probe import HEAD_PRIOR, axes_of, firmness, probe
+
+_LEVEL_SPREAD = 0.5  # between hospitals, in log odds
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +36,12 @@ class Evidence:
     @classmethod
     def of(cls, generator: Generator, encoding: Encoding) -> Self:
         axes = axes_of(
-            probe(generator, np.random.default_rng(0)), generator.head, K.drown / generator.worth.max()
+            probe(generator, np.random.default_rng(0)), generator.head, float(generator.worth.max()) + 1
         )
         held, at = firmness(axes, generator.worth), axes.coordinates(generator.head)
         precisions, size = held[:, 1:], axes.curvature.size
         # The peer's prior shrank its head. Ours is to be counted once, however many peers there are.
-        unshrunk = at[:, 1:] * (1 + K.hridge / (precisions + K.unshrink * K.hridge))
+        unshrunk = at[:, 1:] * (1 + HEAD_PRIOR / (precisions + 0.05 * HEAD_PRIOR))
         scatter = (axes.vectors * to_blocks(precisions, size)[:, :, None]) @ axes.vectors.mT
         # Leaving out a column that we lack gives just what the peer would have found without it.
         sources = places(encoding.feature_keys, generator.encoding.feature_keys)
@@ -68,11 +69,11 @@ class Evidence:
 
     def from_elsewhere(self) -> Self:
         """With the level held loosely: hospitals differ in how common an outcome is, for like patients."""
-        mass = 1 / (1 / self.curvature.mass + np.float32(K.tau0**2))
+        mass = np.reciprocal(np.reciprocal(self.curvature.mass) + np.float32(_LEVEL_SPREAD**2))
         return replace(self, curvature=replace(self.curvature, mass=mass))
 
     def completed(self, ours: Curvature) -> Self:
-        """Where the peer lacks columns, its weights stand in for them as far as they go together in `ours`."""
+        """A peer's weights also stand for the columns that it lacks, as far as those go along in `ours`."""
         if self.known.all():
             return self
         known = to_blocks(self.known.astype(np.float32), ours.size)

@@ -5,13 +5,12 @@ import numpy as np
 from wardmesh.models.encoding import Encoding, Floats, Key
 from wardmesh.models.replay.blocks import times
 from wardmesh.models.replay.curvature import Curvature
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.linear import (
     outputs_of,
     scores_of,
 )
 
-GATES = K.gates
+GATES = 2
 
 
 class Expansion:
@@ -39,16 +38,19 @@ class Expansion:
         plain = self.encoding.width
         result = np.empty((self.width, len(features)), np.float32)
         result[:plain] = features.T
-        centred = result[:plain] - K.centre * gates[-1, 1:, None]
+        centred = result[:plain] - gates[-1, 1:, None]
         gated = centred[self._starts]
         for place in np.flatnonzero(self._ends - self._starts > 1):
-            gated[place] = centred[self._starts[place] : self._ends[place]].sum(axis=0) * K.pos
-        opened = K.th * np.tanh(scores_of(gates[:-1], features).T / K.th)
+            gated[place] = centred[self._starts[place] : self._ends[place]].sum(axis=0) / 2
+        opened = 2 * np.tanh(scores_of(gates[:-1], features).T / 2)
         np.multiply(opened[:, None], gated, out=result[plain:].reshape(GATES, *gated.shape))
         return result.T
 
     def regate(self, gates: Floats, weights: Floats, curvature: Curvature) -> Floats:
-        """Gates of mean 0 and variance 1, moved on from the last so that what was learned of them holds."""
+        """Gates of mean 0 and variance 1, moved on from the last so that what was learned of them holds.
+
+        A last row holds the features' mean. Without centring, a gate would duplicate the plain weights.
+        """
         plain = curvature.take(np.arange(self.encoding.width))
         mass = plain.mass.sum()
         covariance = plain.scatter.sum(axis=0, keepdims=True) / mass

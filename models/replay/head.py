@@ -12,8 +12,7 @@ import numpy as np
 from wardmesh.models.encoding import Floats
 from wardmesh.models.privacy.mechanism import Mechanism
 from wardmesh.models.replay.generator import Generator
-from wardmesh.models.replay.knobs import K
-from wardmesh.models.replay.probe import firmness, probe
+from wardmesh.models.replay.probe import HEAD_PRIOR, firmness, probe
 from wardmesh.models.replay.surprise import credence
 from wardmesh.models.replay.whitening import Whitening
 from wardmesh.streams.records import Records
@@ -28,7 +27,7 @@ _LEVEL_PRIOR = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """A noised gradient over about `count` records, the head that it was taken at, and the noise's variance."""
+    """A noised gradient over about `count` records, the head it was taken at, and the noise's variance."""
 
     gradient: Floats
     head: Floats
@@ -45,12 +44,13 @@ def move_head(
     history: float,
     rng: np.random.Generator,
 ) -> Generator:
-    """Spend all that `mechanism` has left. `count` and `history` are noised counts: this window's, and all."""
+    """Spend all that `mechanism` has left. `count` is this window's noised count, `history` all of them."""
     far = count > 0.6 * history
     parts = _FAR if far else _NEAR
     shares = (parts / parts.sum() * (1 - mechanism.spent)).tolist()
     samples, features = probe(generator, rng), generator.encoding.features
-    moved, gradients, heads, used = generator, 0.0, 0.0, 0.0
+    moved, used = generator, 0.0
+    gradients, heads = np.zeros_like(generator.head), np.zeros_like(generator.head)
     for step, share in enumerate(shares):
         if step == 0 or (far and step in _WHITEN_AGAIN):
             whitening = Whitening.of(samples, moved.head, history, count, mechanism.variance(sum(shares)))
@@ -69,7 +69,7 @@ def _estimate(earlier: Generator, whitening: Whitening, reading: Reading) -> Gen
     """Weigh a reading against what earlier windows found, axis by axis, by their precisions."""
     axes, count = whitening.axes, reading.count
     bends = np.hstack([axes.curvature.mass[:, None], axes.values])
-    prior = np.full_like(bends, K.hridge)
+    prior = np.full_like(bends, HEAD_PRIOR)
     prior[:, 0] = _LEVEL_PRIOR
 
     noise = reading.variance / whitening.gain**2

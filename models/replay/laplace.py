@@ -1,4 +1,4 @@
-"""One online Laplace step: the likeliest weights, given a batch and a Gaussian that stands for all before it."""
+"""One online Laplace step: the likeliest weights, given a batch and a Gaussian for all before it."""
 
 from dataclasses import dataclass
 

@@ -13,7 +13,6 @@ from wardmesh.models.privacy.noise import discrete_gaussian
 from wardmesh.models.replay.columns import describe, encoding_of
 from wardmesh.models.replay.discriminator import Discriminator
 from wardmesh.models.replay.expansion import Expansion
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.linear import class_scores
 from wardmesh.models.replay.memory import Memory
 from wardmesh.models.replay.moments import Cells, Moments
@@ -21,9 +20,14 @@ from wardmesh.models.replay.rows import RowNetwork
 from wardmesh.models.replay.student import Student
 from wardmesh.streams.records import Records, Values
 
+_NEWS_WORTH_A_LESSON = 0.12  # as a share of the records remembered
+_REPLAYED_RECORDS = 30_000
+_ROW_STEPS = 60
+_DSN_STEPS = 110
+
 
 def lesson_rows(encoding: Encoding) -> int:
-    return int(np.clip((1 << 22) // encoding.width, 256, K.rows))
+    return int(np.clip((1 << 22) // encoding.width, 256, 2048))
 
 
 def lesson(values: Values, scores: Floats, share: float) -> Lesson:
@@ -48,19 +52,22 @@ class Local:
     def learn(self, batch: Records) -> None:
         self.memory = self.memory.learn(self.encoding.features(batch.values), batch.labels)
         exact = Moments.measure(self._cells, [batch], Mechanism(None, discrete_gaussian), (0.5, 0.5))
-        self._moments = self._moments * (50_000 / (50_000 + len(batch))) + exact
+        self._moments = self._moments * (_REPLAYED_RECORDS / (_REPLAYED_RECORDS + len(batch))) + exact
         self._unreplayed += exact.rows
         self._untaught += len(batch)
 
     def teach(self, batch: Values, synthetic_share: float, rng: np.random.Generator) -> bool:
-        """Bring the DSN up to the memory, on the newest records and on replay of all earlier ones."""
+        """Bring the DSN up to the memory, on the newest records and on replay of all earlier ones.
+
+        Its linear part follows every batch. The rest trains, and this is true, once enough is new.
+        """
         self.student = self.student.given(self.memory.belief.weights)
-        news = min(1.0, self._untaught / min(self.memory.records, 20_000))
-        if news < K.news:
+        news = min(1.0, self._untaught / min(self.memory.records, _REPLAYED_RECORDS))
+        if news < _NEWS_WORTH_A_LESSON:
             return False
         if (unseen := self._unreplayed / self._moments.rows) > 0.4:
             self.rows = Discriminator(self._cells, self._moments).train(
-                self.rows, round(K.lsteps * min(unseen, 1)), rng
+                self.rows, round(_ROW_STEPS * min(unseen, 1)), rng
             )
             self._unreplayed = 0.0
         replayed = self.rows.sample(lesson_rows(self.encoding), rng)
@@ -70,7 +77,7 @@ class Local:
             lesson(values, self.memory.scores(self.encoding.features(values)), share)
             for values, share in ((batch, real_share), (replayed, synthetic_share))
         ]
-        self.student = self.student.taught(lessons, round(K.dsteps * math.sqrt(news)), rng)
+        self.student = self.student.taught(lessons, round(_DSN_STEPS * math.sqrt(news)), rng)
         self._untaught = 0.0
         return True
 

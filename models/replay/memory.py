@@ -15,7 +15,6 @@ from wardmesh.models.encoding import Floats, Indices, places
 from wardmesh.models.replay.blocks import to_blocks
 from wardmesh.models.replay.curvature import Curvature, Posterior
 from wardmesh.models.replay.expansion import GATES, Expansion
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.laplace import Likelihood, absorb
 from wardmesh.models.replay.linear import (
     carry_weights,
@@ -87,15 +86,13 @@ class Memory:
         decided = np.bincount(kinds, learned._decided)
         squares = np.bincount(kinds, np.square(past.weights[:, 1:]).sum(axis=0))
         precisions = (decided + _CONVICTION) / (squares + _CONVICTION / USUAL_PRECISIONS)
-        return replace(
-            learned, precisions=(precisions * np.array([K.m0] + [K.m1] * GATES)).clip(0.03).astype(np.float32)
-        )
+        return replace(learned, precisions=precisions.clip(0.03).astype(np.float32))
 
     def _regated(self) -> Self:
         return replace(self, gates=self.expansion.regate(self.gates, self.past.weights, self.past.curvature))
 
     def _watch(self, expanded: Floats, targets: Floats) -> Self:
-        """Loosen the past's hold if recent errors point one way more than chance allows: outcomes have changed."""
+        """Loosen the past's hold if recent errors agree more than chance allows: outcomes have changed."""
         if self.records < 100:
             return self
         residuals = targets - chances(scores_of(self.past.weights, expanded))
@@ -108,10 +105,8 @@ class Memory:
         freedom = float(self._decided.sum()) + 1
         distance = float((errors * self._posterior.solve(errors)).sum()) / (chance + 1e-6) * freedom
         keep = credence(distance, freedom)
-        if K.verbose:
-            print(f"drift {distance / freedom:.2f} {freedom:.0f} keep {keep:.2f}")
         if keep < 1:
-            keep = max(keep**K.kp, 0.01)
+            keep = max(keep, 0.01)
             return replace(
                 self, past=self.past * keep, errors=0 * errors, chance=0.0, records=self.records * keep
             )

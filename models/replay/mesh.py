@@ -10,13 +10,14 @@ from wardmesh.models.encoding import Encoding
 from wardmesh.models.replay import strangers
 from wardmesh.models.replay.consensus import Consensus, TrackRecord
 from wardmesh.models.replay.generator import Generator
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.linear import indicators
 from wardmesh.models.replay.local import Local
 from wardmesh.models.replay.memory import Memory
 from wardmesh.models.replay.peer import Peer
 from wardmesh.models.replay.student import Student
 from wardmesh.streams.records import Records
+
+_STEPS = 80
 
 
 class Mesh:
@@ -61,7 +62,7 @@ class Mesh:
         if self.lesson_due:
             lessons = strangers.lessons(local, consensus, self.peers, advice, rng)
             start = (self._student or local.student).given(linear)
-            steps = K.msteps if self._student else 2 * K.msteps
+            steps = _STEPS if self._student else 2 * _STEPS
             self._student, self.lesson_due = start.taught(lessons, steps, rng) if lessons else None, False
         return (self._student or local.student).given(linear).dsn
 

@@ -41,7 +41,7 @@ class Cells:
     def sums(self, chunks: Iterable[Records]) -> tuple[Integers, Integers]:
         """In `UNIT`s: the rows' weights followed by the cells, and the pairs.
 
-        One row adds a norm of sqrt(1 + `most_cells`) at most to the first, and sqrt(`most_pairs`) to the second.
+        A row's squared norm is at most 1 + `most_cells` in the first, and `most_pairs` in the second.
         """
         first = np.zeros(1 + len(self.counted), np.int64)
         second = np.zeros(self.pairs.sum(), np.int64)

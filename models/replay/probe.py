@@ -5,13 +5,11 @@ import numpy as np
 from wardmesh.models.encoding import Floats
 from wardmesh.models.replay.curvature import Axes, Curvature
 from wardmesh.models.replay.generator import Generator
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.linear import chances, scores_of, spread
 
-HEAD_PRIOR = 6.0
+HEAD_PRIOR = 8.0
 """The precision of the prior on each of a head's weights."""
-NOISE_FLOOR = 3.0
-"""The precision below which an axis is mostly noise."""
+_DROWNED_RECORDS = 20.0  # an axis along which fewer vary is mostly noise
 
 
 def probe(generator: Generator, rng: np.random.Generator) -> Floats:
@@ -25,17 +23,24 @@ def bends_of(features: Floats, head: Floats) -> Floats:
     return (spread(chances(scores_of(head, features))) + 1e-4) / len(features)
 
 
-def axes_of(features: Floats, head: Floats, floor: float) -> Axes:
-    """Of an average record's curvature. Unusual rows count for less, as they do once their norm is bounded."""
+def axes_of(features: Floats, head: Floats, records: float) -> Axes:
+    """Of an average record's curvature. Unusual rows count for less, as once their norm is bounded."""
     bends = bends_of(features, head)
     rows = bends.mean(axis=1)
     squares = np.square(features - rows @ features / rows.sum())
-    norms = np.sqrt(squares @ (1 / (rows @ squares + floor)) + 2 / rows.sum())
+    norms = np.sqrt(
+        squares @ (1 / (rows @ squares + rows.sum() * _DROWNED_RECORDS / records)) + 2 / rows.sum()
+    )
     bounded = bends / norms[:, None]
     return Axes.of(Curvature.of(features, bounded * (bends.sum(axis=0) / bounded.sum(axis=0))))
 
 
 def firmness(axes: Axes, worth: Floats) -> Floats:
-    """The precision of a head's level, then along each axis. Noise drowns an axis that few records vary along."""
+    """The precision of a head's level, then along each axis."""
     plain = worth[:, None] * axes.values
-    return np.hstack([(worth * axes.curvature.mass)[:, None], plain**2 / (plain + K.drown)])
+    return np.hstack(
+        [
+            (worth * axes.curvature.mass)[:, None],
+            plain**2 / (plain + _DROWNED_RECORDS * axes.curvature.mass[:, None]),
+        ]
+    )

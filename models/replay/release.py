@@ -17,7 +17,6 @@ from wardmesh.models.replay.columns import Pieces, recorded
 from wardmesh.models.replay.discriminator import Discriminator
 from wardmesh.models.replay.generator import Generator
 from wardmesh.models.replay.head import move_head
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.moments import Cells, Moments
 from wardmesh.models.strategy import Window
 from wardmesh.streams.records import Records
@@ -34,6 +33,7 @@ _MAX_VALUES = 1 << 24
 WANTED_RECORDS = 5000
 MAX_PERIODS = 8
 _RATES = 5
+_GENERATOR_STEPS = 90
 
 
 class ReleaseBuilder:
@@ -69,12 +69,12 @@ class ReleaseBuilder:
     def _take_in(self, chunks: Pieces, count: float, mechanism: Mechanism, rng: np.random.Generator) -> None:
         fading = HORIZON / (HORIZON + count)
         self._history = self._history * fading + count
-        measured = Moments.measure(self._cells, chunks, mechanism, K.mshares)
+        measured = Moments.measure(self._cells, chunks, mechanism, MOMENT_SHARES)
         # All windows carry the same noise, so a small one counts for less than its records.
         measured *= count / (count + measured.pair_noise / 2)
         self.moments = self.moments * fading + measured
 
-        steps = 10 + round(K.gsteps * (measured.rows / self.moments.rows) ** 0.7)
+        steps = 10 + round(_GENERATOR_STEPS * (measured.rows / self.moments.rows) ** 0.7)
         rows = Discriminator(self._cells, self.moments).train(self.generator.rows, steps, rng)
         generator = replace(self.generator, rows=rows, worth=self.generator.worth * fading)
         if not generator.trained:

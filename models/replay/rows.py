@@ -62,7 +62,7 @@ class RowNetwork:
         parts = [np.empty((0, width), np.float32)]
         for start in range(0, points, at_once):
             count = min(at_once, points - start)
-            # Each column's chances add up to 1, so column c's cells lie between c and c + 1 in the running sum.
+            # A column's chances add up to 1, so column c's cells lie from c to c + 1 in the running sum.
             running = cell_chances(weights, latent_points(count, rng), columns).T.contiguous().cumsum(1)
             draws = rng.random((count, _ROWS_A_POINT, width), np.float32) + np.arange(width, dtype=np.float32)
             cells = torch.searchsorted(running, torch.from_numpy(draws).flatten(1)).numpy().reshape(-1, width)

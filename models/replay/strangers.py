@@ -13,7 +13,6 @@ from wardmesh.models.encoding import Floats
 from wardmesh.models.replay.consensus import Consensus
 from wardmesh.models.replay.curvature import Posterior
 from wardmesh.models.replay.evidence import Evidence
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.linear import (
     scores_of,
 )
@@ -23,6 +22,8 @@ from wardmesh.models.replay.peer import Peer
 from wardmesh.streams.records import translate
 
 MAX_TEACHERS = 8
+_STRANGE = 2.0  # standard deviations between our mean patient and a peer's
+_OWN_WAYS = 30.0  # the prior precision of how a weight differs for a peer's patients
 
 
 def lessons(
@@ -32,27 +33,27 @@ def lessons(
     advice: Floats,
     rng: np.random.Generator,
 ) -> list[Lesson]:
-    """Replay from this hospital and from its peers, with soft labels. None if no peer's patients are strange."""
+    """Replay from here and from the peers, with soft labels; nothing if no peer's patients are strange."""
     belief, encoding = local.memory.belief, local.encoding
     shares = consensus.shares
     heeded = [name for name, share in shares.items() if share > 0.01]
     directions = {name: _direction(belief, consensus.opinions[name].evidence) for name in heeded}
-    if not any(distance > K.novel for _, distance in directions.values()):
+    if not any(distance > _STRANGE for _, distance in directions.values()):
         return []
     teachers = sorted(heeded, key=lambda name: -directions[name][1] * shares[name])[:MAX_TEACHERS]
     rows, common = lesson_rows(encoding) // 2, belief.weights + advice
     own = local.rows.sample(2 * rows, rng)
     features = encoding.features(own)
-    found = [lesson(own, local.memory.scores(features) + scores_of(advice, features), K.own)]
+    found = [lesson(own, local.memory.scores(features) + scores_of(advice, features), 1.0)]
     for name in teachers:
         generator, evidence = peers[name].generator, consensus.opinions[name].evidence
         values = translate(generator.rows.sample(rows, rng), generator.encoding.schema, encoding.schema)
         features = encoding.features(values)
-        theirs = common + Posterior(evidence.curvature, np.full_like(belief.ridge, K.tau)).solve(
+        theirs = common + Posterior(evidence.curvature, np.full_like(belief.ridge, _OWN_WAYS)).solve(
             evidence.pull(common)
         )
         ours = local.memory.scores(features) + scores_of(advice, features)
-        strange = 0.5 + 0.5 * np.tanh(K.sharp * (scores_of(directions[name][0], features) - K.edge))
+        strange = 0.5 + 0.5 * np.tanh(scores_of(directions[name][0], features) - _STRANGE / 2)
         scores = ours + strange * (scores_of(theirs, features) - ours)
         found.append(
             lesson(
@@ -71,6 +72,4 @@ def _direction(belief: Belief, evidence: Evidence) -> tuple[Floats, float]:
     towards = belief.posterior.solve(np.pad(apart, ((0, 0), (1, 0))))
     weighed = ours.mass[:, None] / ours.mass.sum() * ours.mass[:, None] * towards
     distance = float(np.sqrt(abs((weighed[:, 1:] * apart).sum())))
-    if K.verbose:
-        print(f"novel {distance:.2f}")
     return weighed.sum(axis=0, keepdims=True) / (distance + 1e-6), distance

@@ -10,7 +10,6 @@ from wardmesh.models.classifier import State
 from wardmesh.models.dsn import DSN
 from wardmesh.models.dsn_training import Lesson, train
 from wardmesh.models.encoding import Encoding, Floats, places
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.linear import carry_weights, class_scores, outputs_of
 
 
@@ -36,7 +35,7 @@ class Student:
         return type(self)(DSN(self.dsn.encoding, {**self.dsn.weights, "input": inputs, "bias": bias}), linear)
 
     def taught(self, lessons: Sequence[Lesson], steps: int, rng: np.random.Generator) -> Self:
-        return type(self)(train(self.dsn, lessons, rng, steps=steps, rate=K.drate), self.linear)
+        return type(self)(train(self.dsn, lessons, rng, steps=steps, rate=0.006), self.linear)
 
     def state(self) -> State:
         return {"dsn": self.dsn.state(), "linear": self.linear}

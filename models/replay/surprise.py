@@ -2,8 +2,6 @@
 
 import math
 
-from wardmesh.models.replay.knobs import K
-
 
 def credence(distance: float, freedom: float) -> float:
     """How much weight an estimate keeps, from 1 down to 0, when it is this far from a better one.
@@ -11,5 +9,5 @@ def credence(distance: float, freedom: float) -> float:
     `distance` is chi-squared with about `freedom` degrees if they agree. Models are never exactly right, so
     there is a margin beyond chance.
     """
-    tolerated = K.margin * freedom + K.sigmas * math.sqrt(2 * freedom) + 4
+    tolerated = 1.25 * freedom + 4 * math.sqrt(2 * freedom) + 4
     return 1.0 if distance <= tolerated else float((tolerated / distance) ** 2)

@@ -9,11 +9,11 @@ from wardmesh.models.encoding import Floats, Indices
 from wardmesh.models.privacy.mechanism import Doubles, on_grid
 from wardmesh.models.replay.blocks import to_blocks
 from wardmesh.models.replay.curvature import Axes
-from wardmesh.models.replay.knobs import K
 from wardmesh.models.replay.linear import chances, indicators, scores_of
 from wardmesh.models.replay.probe import axes_of, bends_of
 
 _LEVEL_SCALE = 1.5
+_RARE_RECORDS = 80  # an axis along which fewer vary is not scaled up any further
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +36,14 @@ class Whitening:
     @classmethod
     def of(cls, samples: Floats, head: Floats, history: float, count: float, variance: float) -> Self:
         """For a window of about `count` records, `history` with earlier ones, whose sum gets such noise."""
-        floor = K.white / history
-        axes = axes_of(samples, head, floor)
+        axes = axes_of(samples, head, history / 4)
         mass = axes.curvature.mass[:, None]
-        even = cls(axes, np.hstack([np.full_like(mass, _LEVEL_SCALE), np.sqrt(mass / (axes.values + floor))]))
+        even = cls(
+            axes,
+            np.hstack(
+                [np.full_like(mass, _LEVEL_SCALE), (axes.values / mass + _RARE_RECORDS / history) ** -0.5]
+            ),
+        )
         some = samples[:1024]
         free = even.gains(even.whiten(some), chances(scores_of(head, some)))[:, None]
         bends, ceiling = bends_of(some, head), float(free.max())
