@@ -98,9 +98,11 @@ def run(bench: Bench, rows: int = FULL_SIZE, phase_s: float = PHASE_S) -> Sectio
         daemons.start(ours.path)
         idle = _latencies(ours, psutil.Process(daemons.processes[ours.path].pid), questions, None, phase_s)
         daemons.stop([ours.path])
+        load = psutil.getloadavg()[0]
         bulk = _bulk(ours, features, rows, 2 * len(schema.classes))
     columns = ["The node is", "Requests", "Median ms", "99th percentile ms", "Daemon's CPU", "Models served"]
     note = f"One record of {len(schema.columns)} columns, explained. The daemon peaked at {peak:.0f} MiB."
+    note += f" The machine's load was {load:.1f} on {psutil.cpu_count()} cores."
     return Section("Serving", [Table("A single prediction", columns, [idle, training], note), bulk])
 
 
