@@ -68,4 +68,11 @@ def scratch_cluster() -> Iterator[Cluster]:
     """In a temporary folder, with daemons that know `tally`."""
     path = os.pathsep.join(filter(None, [str(PLUGIN), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory() as root, environment(PYTHONPATH=path), Cluster(Path(root)) as cluster:
-        yield cluster
+        try:
+            yield cluster
+        except TimeoutError:
+            # A daemon that has died explains more than the wait does, and its log is about to be deleted.
+            for folder in cluster.processes:
+                if folder.parent == cluster.root:
+                    Node(folder, cluster).live()
+            raise

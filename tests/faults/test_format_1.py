@@ -1,0 +1,38 @@
+"""Every later version must open this folder, which real daemons made. Its patients and keys are made up."""
+
+import io
+import shutil
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from tests.node.cluster import wardmesh
+from wardmesh.experiments.faults.visits import visits
+from wardmesh.node import schedule
+from wardmesh.node.engine import Engine
+from wardmesh.node.folder import Setup
+from wardmesh.node.intake import Intake
+from wardmesh.node.status import read_status
+
+
+def test_a_format_1_folder_predicts_as_it_did_and_goes_on(tmp_path):
+    folder, file = tmp_path / "old", tmp_path / "visits.csv"
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), folder)
+    visits(5000, 20).to_csv(file, index=False)
+    predicted = pd.read_csv(io.StringIO(wardmesh("predict", folder, file).stdout))
+    pd.testing.assert_frame_equal(predicted, pd.read_csv(folder / "expected.csv"), atol=1e-4)
+
+    setup, now = Setup.load(folder), time.time()
+    with setup.folder.open() as database:
+        engine = Engine(database, setup, now)
+        # Ten that it has released, and the labels of ten that wait.
+        pd.concat([visits(0, 10), visits(2000, 10)]).to_csv(file, index=False)
+        receipt = Intake(database, setup).store_file(file, now, lambda _: None)
+        assert (receipt.stored, receipt.labels_joined, engine.learn(now)) == (0, 10, 10)
+        schedule.close_due_window(engine, now + 1e9)
+        engine.settle(now)
+        status = read_status(setup, database, None)
+    assert (status.records_learned, status.counts["released"], status.releases) == (1010, 1010, 2)
+    assert (status.epsilon, status.peers[0].version) == (3, 1)
+    assert status.peers[0].weight is not None
