@@ -7,12 +7,16 @@ from pydantic import Field, model_validator
 
 from wardmesh.models.averaging.smote import smote
 from wardmesh.models.averaging.strategy import Averaging, Learner, RoundSettings
+from wardmesh.models.classifier import Classifier, State
 from wardmesh.models.encoding import Encoding, places
 from wardmesh.models.mlp import MLP, Weights
 from wardmesh.models.mlp_training import Training, train
+from wardmesh.models.preprocessing.pipeline import Steps
+from wardmesh.models.preprocessing.prepared import KEEPS_DONORS, Preprocessor
 from wardmesh.models.strategy import Context
 from wardmesh.streams.documents import validate
 from wardmesh.streams.records import Records
+from wardmesh.streams.schema import Schema
 
 _SLOWEST = 0.05  # of the first rate, so that a node that runs for years still learns
 
@@ -48,6 +52,7 @@ class FedAvgSettings(RoundSettings, Training):
     hidden: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field((32,), max_length=8)
     decay: float = Field(0.93, gt=0, le=1)
     """What each round multiplies the rate by."""
+    preprocessing: Steps = ()
     smote: bool = False
     masked: bool | None = None
     """By default, from the moment that the roster has three members."""
@@ -68,8 +73,18 @@ class FedProxSettings(FedAvgSettings):
 
 class Perceptron(Learner):
     def __init__(self, encoding: Encoding, settings: FedAvgSettings) -> None:
-        super().__init__(encoding)
+        self._preprocessor = Preprocessor(encoding.schema, settings.preprocessing)
+        super().__init__(self._preprocessor.encoding(encoding.schema))
         self._settings = settings
+
+    def observe(self, records: Records) -> None:
+        self._preprocessor.observe(records)
+
+    def state(self) -> State:
+        return self._preprocessor.state()
+
+    def restore(self, state: State, schema: Schema) -> None:
+        self._preprocessor.restore(state, schema)
 
     def initial(self, rng: np.random.Generator) -> Weights:
         layers = MLP.shape(self.encoding, self._settings.hidden)
@@ -80,17 +95,21 @@ class Perceptron(Learner):
     def train(
         self, start: Weights, past: Weights | None, records: Records, number: int, rng: np.random.Generator
     ) -> Weights:
-        settings = self._settings
+        settings, records = self._settings, self._preprocessor.apply(records)
         rate = settings.rate * max(settings.decay**number, _SLOWEST)
         rows = smote(records, self.encoding, rng) if settings.smote else records
-        return train(self.classifier(start), rows, settings.model_copy(update={"rate": rate}), rng)
+        return train(self._network(start), rows, settings.model_copy(update={"rate": rate}), rng)
 
-    def classifier(self, weights: Weights) -> MLP:
-        return MLP(self.encoding, self._settings.hidden, weights)
+    def classifier(self, weights: Weights) -> Classifier:
+        return self._preprocessor.serve(self._network(weights))
 
     def carry(self, weights: Weights, before: Encoding) -> Weights:
+        before = self._preprocessor.encoding(before.schema)
         sources = places(self.encoding.feature_keys, before.feature_keys)
         return MLP.shape(before, self._settings.hidden).carry_inputs(weights, sources)
+
+    def _network(self, weights: Weights) -> MLP:
+        return MLP(self.encoding, self._settings.hidden, weights)
 
 
 class FedAvg(Averaging):
@@ -99,6 +118,7 @@ class FedAvg(Averaging):
         "Every member learns the average of the members' weights, with no noise, and roughly how many "
         "records each has. Between only two members, or with masking turned off, it sees each one's weights."
     )
+    keeps = f"{Averaging.keeps} {KEEPS_DONORS}"
     Settings: ClassVar[type[FedAvgSettings]] = FedAvgSettings
 
     def __init__(self, context: Context) -> None:

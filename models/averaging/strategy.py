@@ -28,7 +28,7 @@ class RoundSettings(Document):
 
 
 class Learner(ABC):
-    """A member's side of the learning. All that it knows is in the weights that it is handed."""
+    """A member's side of the learning. All that it shares is in the weights that it is handed."""
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
@@ -41,6 +41,17 @@ class Learner(ABC):
         self, start: Weights, past: Weights | None, records: Records, number: int, rng: np.random.Generator
     ) -> Weights:
         """One round's work, after `number` rounds. `past` is its last result of an earlier window."""
+
+    def observe(self, records: Records) -> None:
+        """These are about to be trained on."""
+        return None
+
+    def state(self) -> State:
+        """What it has fitted beside the weights, which stays in the hospital."""
+        return {}
+
+    def restore(self, state: State, schema: Schema) -> None:
+        return None
 
     def refine(self, averaged: Weights, updates: Sequence[Update], rng: np.random.Generator) -> Weights:
         return averaged
@@ -81,6 +92,7 @@ class Averaging(Strategy):
     def learn(self, batch: Records) -> Effects:
         """Learning goes by windows. A first batch only gives something to serve until one closes."""
         if "alone" not in self._weights:
+            self._learner.observe(batch)
             self._weights["alone"] = self._learner.train(self._initial, None, batch, 0, self._rng(0))
         return ()
 
@@ -90,6 +102,7 @@ class Averaging(Strategy):
         if len(fresh):
             past = self._weights["alone"] if self._alone_rounds else None
             rows = Records.concat([self._records, self._waiting]) if self.keeps_history else fresh
+            self._learner.observe(rows)
             self._weights["alone"] = self._train_alone(self._initial if past is None else past, past, rows)
             self._alone_rounds += self._rounds.terms.rounds
         self._rounds.window = max(self._rounds.window, window.index)
@@ -143,6 +156,7 @@ class Averaging(Strategy):
                 "rounds": self._alone_rounds,
                 "window": self._records_window,
             },
+            "learner": self._learner.state(),
             "shared": self._rounds.shared.model_dump(),
             "rounds": {**self._rounds.state(), "masked": self._rounds.terms.masked},
         }
@@ -153,6 +167,7 @@ class Averaging(Strategy):
             Records(translate(values, schema, self.context.schema), labels)
             for values, labels in (state["records"][name] for name in ("records", "waiting"))
         )
+        self._learner.restore(state["learner"], schema)
         local = state["local"]
         self._weights = {name: self._learner.carry(each, before) for name, each in local["weights"].items()}
         self._alone_rounds, self._records_window = local["rounds"], local["window"]

@@ -15,6 +15,7 @@ from wardmesh.models.strategy import Context
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
 
+_SPROUTS = 10
 _RENEWAL = 3
 """The share of trees grown anew is this many times the share of records that are new."""
 
@@ -35,12 +36,11 @@ class OwnForest:
         return self.forest if self.forest and self.forest.digest else None
 
     def sprout(self, batch: Records) -> None:
-        """Something to serve until a window closes."""
-        self.forest = Delivery(
-            digest=b"",
-            records=min(len(batch), self._settings.history),
-            grove=self._grow(batch, self._settings.trees),
-        )
+        """A few plain trees, to serve until a window closes."""
+        settings = self._settings.model_copy(update={"preprocessing": (), "smote": False})
+        batch = batch[-settings.history :]
+        grove = self._grow(batch, settings, min(settings.trees, _SPROUTS))
+        self.forest = Delivery(digest=b"", records=len(batch), grove=grove)
 
     def take(self, chunks: Iterable[Records]) -> None:
         for chunk in chunks:
@@ -53,9 +53,8 @@ class OwnForest:
         wanted = math.ceil(settings.trees * min(1, _RENEWAL * self.fresh / len(records)))
         count = max(wanted, settings.trees - (len(before.grove.sizes) if before else 0))
         blanked = [name in without for name in self._context.schema.columns]
-        grove = self._grow(
-            Records(np.where(blanked, np.float32("nan"), records.values), records.labels), count
-        )
+        values = np.where(blanked, np.float32("nan"), records.values)
+        grove = self._grow(Records(values, records.labels), settings, count)
         if before:
             grove = Grove.join([grove, before.grove]).first(settings.trees)
         digest = hashlib.sha256(b"".join(map(np.ndarray.tobytes, (grove.thresholds, grove.leaves)))).digest()
@@ -81,9 +80,9 @@ class OwnForest:
         self.forest = own["forest"] and Delivery.stored(own["forest"])
         self.fresh, self.quality, self._growths = own["fresh"], own["quality"], own["growths"]
 
-    def _grow(self, records: Records, trees: int) -> Grove:
+    def _grow(self, records: Records, settings: ForestSettings, trees: int) -> Grove:
         context = self._context
         rng = np.random.default_rng([context.seed, self._growths, *context.name.encode()])
-        growth = grow(context.schema, records[-self._settings.history :], self._settings, trees, rng)
+        growth = grow(context.schema, records, settings, trees, rng)
         self.quality, self._growths = growth.quality, self._growths + 1
         return growth.grove

@@ -16,7 +16,7 @@ from wardmesh.streams.schema import Schema
 
 LEAF = -1
 _CELLS_AT_ONCE = 1 << 18
-_WALKS_AT_ONCE = 1 << 15
+_WALKS_AT_ONCE = 12_000  # each temporary array then stays small enough for the allocator to reuse
 _LEVELS_AT_ONCE = 4
 
 
