@@ -71,7 +71,7 @@ class Bayes(Strategy):
         return self._model
 
     def peer_weights(self):
-        total = float(sum(self.peers.values(), self.own).sum())
+        total = max(1.0, float(sum(self.peers.values(), self.own).sum()))
         return {name: float(counts.sum()) / total for name, counts in self.peers.items()}
 
     def sample(self, member, rows, rng):
