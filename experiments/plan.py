@@ -24,7 +24,7 @@ __all__ = ["Plan", "RunOptions", "Site", "make_plan"]
 
 TEST_SHARE = 0.2
 MAX_DEFAULT_WINDOWS = 5
-RECORDS_PER_WINDOW = 1500
+RECORDS_PER_WINDOW = 6000
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,7 @@ def make_plan(options: RunOptions) -> Plan:
     test = source.as_written(held) if options.test is None else load_test(options.test, source)
     if options.test is not None:
         notes += _overlap(source.records[training], test)
-    typical = int(np.median(np.bincount(homes[training], minlength=len(names))))
+    typical = int(training.sum()) // len(names)
     windows = options.windows or (
         default_windows(len(names), options.batches, typical) if can_be_private else options.batches
     )
@@ -128,10 +128,12 @@ def make_plan(options: RunOptions) -> Plan:
 
 
 def default_windows(hospitals: int, batches: int, records: int) -> int:
-    """Each release carries the same noise however few records it has, so small hospitals make few."""
-    return max(
-        1, min(MAX_DEFAULT_WINDOWS, batches, round(11 / hospitals**0.5), records // RECORDS_PER_WINDOW)
-    )
+    """Each release carries the same noise however few records it has, so small hospitals make few.
+
+    A few hospitals of some size make at least two, so that they gain from each other before the end.
+    """
+    fewest = 2 if hospitals <= 10 and records > 1000 else 1
+    return min(MAX_DEFAULT_WINDOWS, batches, max(fewest, round(records / RECORDS_PER_WINDOW)))
 
 
 def _require_consent(options: RunOptions) -> bool:
