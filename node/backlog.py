@@ -13,7 +13,7 @@ from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
 
 BATCH = 1_000
-LARGEST_BATCH = 20_000
+LARGEST_BATCH = 10_000
 CELLS_AT_ONCE = 2_000_000
 
 _TO_LEARN = "records WHERE learned = 0 AND label >= 0"

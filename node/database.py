@@ -71,7 +71,7 @@ class Database:
             "journal_mode = WAL",
             "synchronous = FULL",
             "secure_delete = ON",
-            "cache_size = -16000",
+            "cache_size = -4000",
         ):
             self.execute(f"PRAGMA {pragma}")
 

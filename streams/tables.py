@@ -15,7 +15,7 @@ from wardmesh.streams.schema import Schema
 
 MAX_WIDTH = 20_000
 HEADER_SEARCH_ROWS = 100
-BLOCK_CELLS = 1 << 21
+BLOCK_CELLS = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Table:
 
 
 def block_rows(width: int) -> int:
-    return max(256, min(BLOCK_CELLS // max(width, 1), 65_536))
+    return max(2048, min(BLOCK_CELLS // max(width, 1), 65_536))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -14,7 +14,7 @@ MAX_LINE = 1 << 20
 MAX_EXPANSION = 500
 """Tables shrink 5 to 50 times under gzip; a file made to fill memory or time shrinks 1,000 times."""
 _ANY_EXPANSION_BYTES = 256 << 20
-PIECE = 4 << 20
+PIECE = 1 << 20
 _GZIP = b"\x1f\x8b"
 
 
