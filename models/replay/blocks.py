@@ -15,7 +15,7 @@ _BLOCKED_VALUES = 1 << 19
 
 def block_size(outputs: int, width: int) -> int:
     """All features together where that fits, else as many as keep the matrices small."""
-    if outputs * width**2 <= _DENSE_VALUES:
+    if max(outputs, 4) * width**2 <= _DENSE_VALUES:
         return width
     return int(np.clip(_BLOCKED_VALUES // (outputs * width), 8, 128))
 

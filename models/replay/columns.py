@@ -36,7 +36,7 @@ class Pieces:
     """About how many numbers a piece's features take, for all classes together."""
 
     def __iter__(self) -> Iterator[Records]:
-        rows = max(256, self.values // (self.encoding.width * len(self.source.classes)))
+        rows = max(self.values >> 13, self.values // (self.encoding.width * len(self.source.classes)))
         for chunk in self.chunks:
             for start in range(0, len(chunk), rows):
                 piece = chunk[start : start + rows]

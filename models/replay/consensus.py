@@ -12,14 +12,16 @@ from typing import Self
 import numpy as np
 
 from wardmesh.models.encoding import Floats
+from wardmesh.models.replay.blocks import times
 from wardmesh.models.replay.curvature import Posterior
+from wardmesh.models.replay.drift import RECENT_RECORDS
 from wardmesh.models.replay.evidence import Evidence
 from wardmesh.models.replay.linear import (
     along_line,
     chances,
     scores_of,
 )
-from wardmesh.models.replay.memory import RECENT_RECORDS, USUAL_PRECISIONS, Belief
+from wardmesh.models.replay.memory import USUAL_PRECISIONS, Belief
 from wardmesh.models.replay.surprise import credence
 
 ALWAYS_CREDIBLE_RECORDS = 1000
@@ -104,4 +106,14 @@ class Consensus:
         joint = Posterior(curvature, belief.ridge)
         advice = joint.solve(pull)
         gain = float((ours.scatter * (belief.covariance - joint.covariance())).sum())
-        return cls(opinions, advice, shares, TrackRecord(gain, float((advice * (ours @ advice)).sum())))
+        promise = TrackRecord(gain, float((advice * (ours @ advice)).sum()))
+        return cls(opinions, _calibrated(advice, belief), shares, promise)
+
+
+def _calibrated(advice: Floats, belief: Belief) -> Floats:
+    """Spreading the scores out raises the mean risk of a rare outcome. Take that back from the intercept."""
+    ours = belief.posterior.curvature
+    spreads = (advice[:, 1:] * times(ours.scatter, advice[:, 1:])).sum(axis=1) / ours.mass
+    calibrated = advice.copy()
+    calibrated[:, 0] -= (0.5 - chances(ours.level(belief.weights)[None])[0]) * spreads.clip(max=2)
+    return calibrated

@@ -18,6 +18,7 @@ from wardmesh.streams.schema import Schema
 
 MAX_WEIGHT = 1e3
 MAX_RECORDS = 1e9
+MAX_ADDITIONS = 200_000  # characters by which a later revision may describe more
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,8 @@ class Generator:
         if not isinstance(body, dict) or body.keys() != {"columns", "weights", "worth"}:
             raise Rejected("a release holds columns, weights and worth")
         try:
+            if len(body["columns"]) > 4 * len(describe(schema)) + MAX_ADDITIONS:
+                raise Rejected("the release has far more columns than this schema; update the schema first")
             encoding = encoding_of(body["columns"])
         except (TypeError, ValueError, RecursionError):
             raise Rejected("the release's columns are not a valid schema") from None

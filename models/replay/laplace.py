@@ -1,10 +1,11 @@
 """One online Laplace step: the likeliest weights, given a batch and a Gaussian for all before it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wardmesh.models.encoding import Floats
+from wardmesh.models.replay.blocks import to_blocks
 from wardmesh.models.replay.curvature import Curvature, Posterior
 from wardmesh.models.replay.linear import (
     along_line,
@@ -27,8 +28,13 @@ class Likelihood:
     """Its gradient there."""
     curvature: Curvature
 
-    def __mul__(self, factor: float) -> "Likelihood":
-        return Likelihood(self.weights, self.pull * factor, self.curvature * factor)
+    def loosened(self, overall: float, each: Floats) -> "Likelihood":
+        """With its hold on all weights multiplied by `overall`, and on each feature's by `each` too."""
+        curvature = self.curvature * overall
+        roots = to_blocks(np.sqrt(each), curvature.size)
+        scatter = curvature.scatter * roots[:, :, None] * roots[:, None, :]
+        pull = self.pull * overall * np.append(np.float32(1), each)
+        return Likelihood(self.weights, pull, replace(curvature, scatter=scatter))
 
 
 def absorb(past: Likelihood, ridge: Floats, features: Floats, targets: Floats) -> Likelihood:

@@ -21,12 +21,12 @@ def scores_of(weights: NDArray[F], features: NDArray[F]) -> NDArray[F]:
 
 def class_scores(scores: Floats) -> Floats:
     """A score for every class, from a score for every output."""
-    return scores * np.array([-0.5, 0.5], np.float32) if scores.shape[1] == 1 else scores
+    return np.hstack([-scores / 2, scores / 2]) if scores.shape[1] == 1 else scores
 
 
 def chances(scores: NDArray[F]) -> NDArray[F]:
     """The probability of each output's class."""
-    return 0.5 + 0.5 * np.tanh(scores / 2) if scores.shape[1] == 1 else softmax(scores)
+    return np.asarray(0.5 + 0.5 * np.tanh(scores / 2)) if scores.shape[1] == 1 else softmax(scores)
 
 
 def indicators(labels: Indices, outputs: int) -> Floats:

@@ -14,21 +14,19 @@ from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Floats, Indices, places
 from wardmesh.models.replay.blocks import to_blocks
 from wardmesh.models.replay.curvature import Curvature, Posterior
+from wardmesh.models.replay.drift import Errors
 from wardmesh.models.replay.expansion import GATES, Expansion
 from wardmesh.models.replay.laplace import Likelihood, absorb
 from wardmesh.models.replay.linear import (
     carry_weights,
     chances,
-    gradient,
     indicators,
     scores_of,
 )
-from wardmesh.models.replay.surprise import credence
 
 USUAL_PRECISIONS = np.array([5.0, *[50.0] * GATES], np.float32)
 """The prior precision of a plain weight and of each gate's, until the records say otherwise."""
 _CONVICTION = 5.0  # in those precisions, counted in weights
-RECENT_RECORDS = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +48,7 @@ class Memory:
     past: Likelihood
     gates: Floats
     precisions: Floats
-    errors: Floats
-    """The sum of recent records' gradients, each taken before that record was learned."""
-    chance: float = 0.0
-    """The squared length that chance would give `errors`."""
+    errors: Errors
     records: float = 0.0
 
     @classmethod
@@ -62,7 +57,7 @@ class Memory:
         # A little curvature keeps the intercept of a class that has not been seen yet finite.
         start = Curvature.of(zeros[:1, 1:], np.full((1, expansion.outputs), 0.1, np.float32))
         gates = np.zeros((GATES + 1, 1 + expansion.encoding.width), np.float32)
-        return cls(expansion, Likelihood(zeros, zeros, start), gates, USUAL_PRECISIONS, zeros)
+        return cls(expansion, Likelihood(zeros, zeros, start), gates, USUAL_PRECISIONS, Errors(zeros, zeros))
 
     def scores(self, features: Floats) -> Floats:
         return scores_of(self.past.weights, self.expansion(features, self.gates))
@@ -92,25 +87,22 @@ class Memory:
         return replace(self, gates=self.expansion.regate(self.gates, self.past.weights, self.past.curvature))
 
     def _watch(self, expanded: Floats, targets: Floats) -> Self:
-        """Loosen the past's hold if recent errors agree more than chance allows: outcomes have changed."""
+        """Loosen the past's hold wherever this batch and those just before it show that outcomes changed."""
         if self.records < 100:
             return self
         residuals = targets - chances(scores_of(self.past.weights, expanded))
-        curvature, fading = self.past.curvature, float(np.exp(-len(targets) / RECENT_RECORDS))
+        curvature = self.past.curvature
         rows = to_blocks(expanded - curvature.mean[:, None], curvature.size).swapaxes(1, 2)
         leverage = ((rows @ self._covariance) * rows).sum(axis=(1, 3)).T + 1 / curvature.mass
-        growth = 1 + len(targets) / self.records
-        chance = fading**2 * self.chance / growth + growth * float((residuals**2 * leverage).sum())
-        errors = fading * self.errors + gradient(expanded, residuals)
-        freedom = float(self._decided.sum()) + 1
-        distance = float((errors * self._posterior.solve(errors)).sum()) / (chance + 1e-6) * freedom
-        keep = credence(distance, freedom)
-        if keep < 1:
-            keep = max(keep, 0.01)
-            return replace(
-                self, past=self.past * keep, errors=0 * errors, chance=0.0, records=self.records * keep
-            )
-        return replace(self, errors=errors, chance=chance)
+        centre = curvature.mass @ curvature.mean / curvature.mass.sum()
+        errors = self.errors.after(expanded - centre, residuals, leverage, 1 + len(targets) / self.records)
+        plain = errors.sums + np.insert(centre, 0, 0) * errors.sums[:, :1]
+        length = float((plain * self._posterior.solve(plain)).sum())
+        overall, each = errors.credences(length, float(self._decided.sum()) + 1)
+        if overall == each.min() == 1:
+            return replace(self, errors=errors)
+        past, errors = self.past.loosened(overall, each), errors.answered(overall, each)
+        return replace(self, past=past, errors=errors, records=self.records * overall)
 
     @property
     def _ridge(self) -> Floats:
@@ -155,19 +147,17 @@ class Memory:
             "pull": self.past.pull,
             "curvature": dict(vars(self.past.curvature)),
         }
-        own = ("gates", "precisions", "errors", "chance", "records")
-        return {"past": past, **{name: getattr(self, name) for name in own}}
+        own = {name: getattr(self, name) for name in ("gates", "precisions", "records")}
+        return {"past": past, "errors": dict(vars(self.errors)), **own}
 
     @classmethod
     def from_state(cls, state: State, before: Expansion, expansion: Expansion) -> Self:
         """Go on from a memory that had the features `before`. Of new ones nothing is known yet."""
         sources = places(expansion.keys, before.keys)
-        weights, pull, errors = (
-            carry_weights(array, sources)
-            for array in (state["past"]["weights"], state["past"]["pull"], state["errors"])
-        )
+        weights, pull = (carry_weights(state["past"][name], sources) for name in ("weights", "pull"))
         past = Likelihood(weights, pull, Curvature(**state["past"]["curvature"]).take(sources))
         gates = carry_weights(
             state["gates"], places(expansion.encoding.feature_keys, before.encoding.feature_keys)
         )
-        return cls(expansion, past, gates, state["precisions"], errors, state["chance"], state["records"])
+        errors = Errors(**state["errors"]).under(sources)
+        return cls(expansion, past, gates, state["precisions"], errors, state["records"])

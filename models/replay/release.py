@@ -29,7 +29,8 @@ CLASS_SHARE = 0.01
 
 HORIZON = 100_000
 """A window fades by half as about this many later records come. A larger window is thinned to it."""
-_MAX_VALUES = 1 << 24
+_MAX_VALUES = 1 << 24  # of a wide schema's records in memory
+_MAX_WORK = 1 << 29  # records times the head's weights
 WANTED_RECORDS = 5000
 MAX_PERIODS = 8
 _RATES = 5
@@ -60,7 +61,9 @@ class ReleaseBuilder:
         # A window that looks empty would add nothing but noise, so the last release goes out again.
         if count > 0.5 + 3.5 * self._count_noise:
             chunks = Pieces(window.records, self._schema, self._cells.encoding)
-            most = min(HORIZON, _MAX_VALUES // len(self._schema.columns))
+            most = min(
+                HORIZON, _MAX_VALUES // len(self._schema.columns), _MAX_WORK // self.generator.head.size
+            )
             if count > most:
                 chunks, count = _thinned(chunks, most / count), most
             self._take_in(chunks, count, mechanism, np.random.default_rng(abs(window.index)))

@@ -70,8 +70,10 @@ class Replay(Strategy):
         rng = self._rng()
         # Shuffled, so that a large batch's pieces are alike even if its file was sorted.
         shuffled = Records(batch.values, batch.labels)[rng.permutation(len(batch))]
-        for piece in Pieces([shuffled], self.context.schema, self._encoding, _VALUES_A_STEP):
+        pieces = Pieces([shuffled], self.context.schema, self._encoding, _VALUES_A_STEP)
+        for piece in pieces:
             self._mesh.score(self._local.memory, piece)
+        for piece in pieces:
             self._local.learn(piece)
         newest = translate(
             shuffled.values[: lesson_rows(self._encoding)], self.context.schema, self._encoding.schema

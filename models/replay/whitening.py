@@ -44,7 +44,7 @@ class Whitening:
                 [np.full_like(mass, _LEVEL_SCALE), (axes.values / mass + _RARE_RECORDS / history) ** -0.5]
             ),
         )
-        some = samples[:1024]
+        some = samples[: int(np.clip((1 << 21) // head.size, 64, 1024))]
         free = even.gains(even.whiten(some), chances(scores_of(head, some)))[:, None]
         bends, ceiling = bends_of(some, head), float(free.max())
         for _ in range(4):

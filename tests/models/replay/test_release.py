@@ -1,0 +1,153 @@
+"""Privacy rules 3 and 4, as far as they rest on the release builder."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.models.replay.wards import BUDGET, SCHEMA, member, quality, release, visits
+from wardmesh.models.encoding import Encoding
+from wardmesh.models.privacy.mechanism import UNIT, Mechanism
+from wardmesh.models.privacy.noise import simulated
+from wardmesh.models.replay import release as release_module
+from wardmesh.models.replay.moments import Cells
+from wardmesh.models.replay.release import ReleaseBuilder
+from wardmesh.models.replay.strategy import Replay
+from wardmesh.models.strategy import RELEASED, Context, Window
+from wardmesh.protocol.codec import pack
+from wardmesh.streams.records import Records
+from wardmesh.streams.schema import Schema
+
+NOBODY = Records.empty(SCHEMA)
+
+
+class Tape:
+    """Noise that notes each exact sum, and can answer with another run's noised ones."""
+
+    def __init__(self, answers=None):
+        self.exact, self.scales, self.answers = [], [], list(answers or [])
+        self._noise = simulated(np.random.default_rng(0))
+
+    def __call__(self, sums, scale):
+        if len(self.answers) == len(self.exact):
+            self.answers.append(self._noise(sums, scale))
+        self.exact.append(sums)
+        self.scales.append(scale)
+        return self.answers[len(self.exact) - 1]
+
+
+def build(windows, tape):
+    builder = ReleaseBuilder(SCHEMA, frozenset(), BUDGET.rho, tape)
+    bodies = [builder.build(Window(index, [records])) for index, records in enumerate(windows)]
+    return pack([bodies, builder.state()])
+
+
+def test_a_release_depends_on_records_only_through_the_noised_sums():
+    first = Tape()
+    sent = build([visits(800, 1), visits(500, 2)], first)
+    assert build([visits(3, 3, sign=-1), NOBODY], Tape(first.answers)) == sent
+
+
+@pytest.mark.parametrize("label", [0, 1])
+@pytest.mark.parametrize("row", [[100, 200, -1, *[1] * 6], [0, 20, 0, *[0] * 6], [np.nan] * 9])
+def test_one_extreme_patient_costs_no_more_than_the_budget(row, label):
+    others, patient = visits(600, 1), Records(np.float32([row]), np.array([label]))
+    without = Tape()
+    build([others], without)
+    including = Tape(without.answers)
+    build([Records.concat([others[:301], patient, others[301:]])], including)
+    moves = [
+        np.square((a - b).astype(float)).sum() for a, b in zip(including.exact, without.exact, strict=True)
+    ]
+    spent = sum(move / (2 * scale**2) for move, scale in zip(moves, without.scales, strict=True))
+    assert 0 < spent <= BUDGET.rho
+
+
+def test_the_shares_of_a_window_add_up_to_its_budget(monkeypatch):
+    spends, measure = [], Mechanism.measure
+
+    def noting(self, sums, sensitivity, share):
+        noised = measure(self, sums, sensitivity, share)
+        spends.append(sensitivity**2 / (2 * noised.variance))
+        return noised
+
+    monkeypatch.setattr(Mechanism, "measure", noting)
+    us = member(budget=replace(BUDGET, releases_per_patient=2))
+    for index in range(2):
+        spends.clear()
+        release(us, visits(500, index), index)
+        assert sum(spends) == pytest.approx(BUDGET.rho / 2)
+
+
+@given(st.integers(0, 3), st.integers(0, 60), st.integers(0, 600), st.floats(0, 1), st.integers(0, 99))
+def test_no_row_moves_the_moments_more_than_their_sensitivity(numbers, flags, categories, yes, seed):
+    columns = {f"n{n}": {"type": "number", "range": [0, 1]} for n in range(numbers)}
+    columns |= {f"f{n}": {"type": "flag"} for n in range(flags)}
+    columns["c"] = {"type": "category", "values": [str(n) for n in range(categories + 1)]}
+    cells = Cells(Encoding(Schema(name="s", label="y", classes=["0", "1"], columns=columns)))
+    rng = np.random.default_rng(seed)
+    row = np.where(rng.random(len(columns)) < yes, rng.choice([1, np.nan], len(columns)), 0)
+    row[-1] = rng.integers(-1, categories + 1)
+    first, second = cells.sums([Records(np.float32([row]), np.array([0]))])
+    assert 0 < np.square(first / UNIT).sum() <= 1 + cells.most_cells
+    assert np.square(second / UNIT).sum() <= cells.most_pairs
+
+
+def test_nothing_learned_locally_or_heard_from_a_peer_reaches_a_release():
+    busy = member()
+    busy.learn(visits(500, 5))
+    busy.receive(release(member("peer"), visits(1000, 6)))
+    busy.settle()
+    idle = member()
+    assert pack(release(busy, visits(500, 1)).body) == pack(release(idle, visits(500, 1)).body)
+    assert pack(busy.state()[RELEASED]) == pack(idle.state()[RELEASED])
+
+
+def test_a_daemons_noise_is_not_fixed_by_the_seed():
+    nodes = [Replay(Context(SCHEMA, "us", ("us",), seed=7, budget=BUDGET)) for _ in range(2)]
+    assert len({pack(release(node, visits(300, 1)).body) for node in nodes}) == 2
+
+
+def test_every_release_has_the_same_size():
+    us = member()
+    sizes = {
+        len(pack(release(us, visits(rows, 1), index).body)) for index, rows in enumerate([0, 1, 2000, 0])
+    }
+    assert len(sizes) == 1
+
+
+def test_a_file_after_hundreds_of_empty_windows_shows_in_the_next_release():
+    quiet, receiver = member("quiet"), member()
+    for index in range(300):
+        receiver.receive(release(quiet, NOBODY, index))
+        assert quiet.window_periods() == 1
+    receiver.receive(release(quiet, visits(2000, 1), 300))
+    learned = quality(receiver)
+    for index in range(301, 600):
+        receiver.receive(release(quiet, NOBODY, index))
+    assert quiet.window_periods() == 1
+    assert learned > 0.8
+    assert quality(receiver) == pytest.approx(learned, abs=0.002)
+
+
+def test_only_a_steady_trickle_lengthens_the_windows():
+    small, large = member("small"), member("large")
+    for index in range(5):
+        release(small, visits(60, index), index)
+        release(large, visits(3000, index), index)
+    assert (small.window_periods(), large.window_periods()) == (release_module.MAX_PERIODS, 1)
+
+
+def test_the_head_follows_a_real_change_of_outcomes():
+    sender, receiver = member("sender"), member()
+    release(sender, visits(6000, 1))
+    release(sender, visits(2000, 2, sign=-1), 2)
+    receiver.receive(release(sender, visits(2000, 3, sign=-1), 3))
+    assert quality(receiver, records=visits(3000, 4, sign=-1)) > 0.8
+
+
+def test_a_huge_window_is_thinned(monkeypatch):
+    monkeypatch.setattr(release_module, "HORIZON", 2000)
+    assert 1000 < release(member(), visits(50_000, 1)).body["worth"][0] <= 2000
