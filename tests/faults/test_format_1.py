@@ -19,6 +19,7 @@ from wardmesh.node.status import read_status
 def test_a_format_1_folder_predicts_as_it_did_and_goes_on(tmp_path):
     folder, file = tmp_path / "old", tmp_path / "visits.csv"
     shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), folder)
+    (folder / "node.key").chmod(0o600)
     visits(5000, 20).to_csv(file, index=False)
     predicted = pd.read_csv(io.StringIO(wardmesh("predict", folder, file).stdout))
     pd.testing.assert_frame_equal(predicted, pd.read_csv(folder / "expected.csv"), atol=1e-4)
