@@ -113,6 +113,11 @@ class Strategy(ABC):
             )
         self.context = context
 
+    @classmethod
+    def largest_message(cls, schema: Schema) -> int | None:
+        """In bytes, if it needs less than the protocol allows. A peer can make a node hold several."""
+        return None
+
     @abstractmethod
     def learn(self, batch: Records) -> Effects:
         """Take one local step on labelled records, of which there is at least one."""

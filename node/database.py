@@ -31,6 +31,10 @@ class StorageError(InputError):
     """The disk or a database file failed."""
 
 
+class Damaged(StorageError):
+    """A database file is corrupt."""
+
+
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
     """Turn a failure of the storage under `path` into a message with its remedy."""
@@ -40,7 +44,8 @@ def explained(path: Path) -> Iterator[None]:
         family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
         if family not in _REMEDIES:
             raise
-        raise StorageError(f"{path}: {_REMEDIES[family]} ({error})") from None
+        kind = Damaged if family in ("SQLITE_CORRUPT", "SQLITE_NOTADB") else StorageError
+        raise kind(f"{path}: {_REMEDIES[family]} ({error})") from None
 
 
 def create(path: Path, layout: str) -> None:

@@ -33,7 +33,7 @@ class Engine:
         self._memory = Memory(database, setup)
         self.strategy = self._memory.recall()
         self.budget = self._memory.budget
-        self.terms = setup.terms(self.strategy.kinds)
+        self.terms = setup.terms()
         journal.reconcile(database, setup.folder)
         self.outbox = Outbox(database, setup, self.terms, self.budget)
         self._backlog = Backlog(database, setup.schema)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from wardmesh.models.registry import strategy_named
 from wardmesh.node.config import Consortium, NodeConfig
 from wardmesh.node.database import Database
-from wardmesh.protocol.envelope import Terms
+from wardmesh.protocol.envelope import MAX_MESSAGE_BYTES, Terms
 from wardmesh.protocol.identity import KEY_FILE, Identity
 from wardmesh.protocol.roster import Card, Roster
 from wardmesh.streams.documents import load_toml
@@ -138,9 +139,11 @@ class Setup:
     def identity(self) -> Identity:
         return Identity.load(self.folder.path)
 
-    def terms(self, kinds: tuple[str, ...]) -> Terms:
-        consortium, schema = self.consortium, self.schema
-        return Terms(consortium.name, schema.identity, schema.revision, consortium.strategy, kinds)
+    def terms(self) -> Terms:
+        schema, strategy = self.schema, strategy_named(self.consortium.strategy)
+        largest = min(strategy.largest_message(schema) or MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES)
+        name = self.consortium.name
+        return Terms(name, schema.identity, schema.revision, strategy.name, strategy.kinds, largest)
 
     def budget(self, strategy: "type[Strategy]") -> "Budget | None":
         """What `strategy` may spend, or None if this hospital has let it share without the guarantee."""

@@ -8,7 +8,7 @@ import hashlib
 import time
 
 from wardmesh.node import audit, tables
-from wardmesh.node.database import Database, StorageError, create, existing
+from wardmesh.node.database import Damaged, Database, StorageError, create, existing
 from wardmesh.node.folder import Folder
 
 LOST = "the journal is missing or damaged, so this node cannot tell what it has already released"
@@ -23,7 +23,11 @@ def reconcile(database: Database, folder: Folder) -> None:
     try:
         database.execute("ATTACH ? AS journal", (existing(folder.journal),))
         usable = database.value("PRAGMA journal.application_id") == _owner(folder) and _agree(database)
-    except StorageError:
+    except StorageError as error:
+        # A journal that is there but cannot be read just now is no reason to give up on it.
+        if folder.journal.exists() and not isinstance(error, Damaged):
+            _detach(database)
+            raise StorageError(str(error).replace(str(database.path), str(folder.journal), 1)) from None
         usable = False
     if not usable:
         _detach(database)
@@ -41,6 +45,9 @@ def reconcile(database: Database, folder: Folder) -> None:
                 )
             if theirs > ours:
                 audit.record(database, "ledger recovered", first=ours + 1, last=theirs)
+            if database.fact("halted") == LOST:
+                database.note(halted=None)
+                audit.record(database, "journal found")
     finally:
         _detach(database)
 

@@ -5,7 +5,6 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from wardmesh.models.registry import strategy_named
 from wardmesh.node.folder import Setup
 from wardmesh.protocol import mosquitto
 from wardmesh.streams.errors import InputError
@@ -35,5 +34,4 @@ def _load(path: Path) -> mosquitto.Setup:
             f'{setup.folder.config}: this node uses no Mosquitto; set mosquitto = "HOST:PORT" at the top, to '
             "where the node can dial it"
         )
-    terms = setup.terms(strategy_named(setup.consortium.strategy).kinds)
-    return mosquitto.Setup(setup.identity(), setup.roster, terms, setup.config.bind)
+    return mosquitto.Setup(setup.identity(), setup.roster, setup.terms(), setup.config.bind)

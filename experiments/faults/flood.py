@@ -51,7 +51,7 @@ class Flood:
 class Siege:
     def __init__(self, victim: Node, flooder: Node, seconds: float) -> None:
         self._victim, self._setup, self._seconds = victim, Setup.load(flooder.path), seconds
-        self._identity, self._terms = self._setup.identity(), self._setup.terms((RELEASE,))
+        self._identity, self._terms = self._setup.identity(), self._setup.terms()
         self._versions, self._serials = count(1), count(0, BATCH)
         self._offered = 0
 

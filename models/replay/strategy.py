@@ -64,6 +64,11 @@ class Replay(Strategy):
         self._model: Model | None = None
         self._stale = False
 
+    @classmethod
+    def largest_message(cls, schema: Schema) -> int:
+        """Several times a release's size, which leaves room for a peer whose schema has grown."""
+        return (2 << 20) + Encoding(schema).width * (2048 + 16 * len(schema.classes))
+
     def learn(self, batch: Records) -> Effects:
         if not self._settings.replay:
             self._local = Local(self._encoding, self.context.seed)

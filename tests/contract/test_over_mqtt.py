@@ -32,7 +32,7 @@ def held(node):
 async def send_rubbish(sender, kinds, receivers):
     """A member with a good key and a broken strategy, which then dies."""
     setup = Setup.load(sender.path)
-    signing = (setup.identity(), setup.roster, setup.terms(kinds))
+    signing = (setup.identity(), setup.roster, setup.terms())
     async with Mesh(identity=signing[0], roster=signing[1], terms=signing[2]) as mesh:
         for kind in kinds:
             for to, payload in ((None, pack(NONSENSE[1])), (receivers[0].name, b"\xc1 not msgpack")):

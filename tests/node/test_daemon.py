@@ -93,7 +93,7 @@ async def test_a_bad_message_is_dropped_counted_and_logged(cluster):
     node, liar = cluster.make("node", "liar")
     node.start()
     setup = Setup.load(liar.path)
-    identity, terms = setup.identity(), setup.terms(("release",))
+    identity, terms = setup.identity(), setup.terms()
     serials = np.int64([7])
     bodies = [[1], {"serials": "none"}, {"serials": np.float32([np.nan])}, {"serials": serials, "explode": 1}]
     async with Mesh(identity=identity, roster=setup.roster, terms=terms) as mesh:

@@ -187,6 +187,17 @@ def test_rule_7_without_its_journal_a_node_waits_for_a_new_epoch(desk, loss):
     assert guarantee(desk.database).epsilon > 4
 
 
+def test_rule_7_releases_go_on_when_the_journal_is_put_back(desk, tmp_path):
+    desk.release()
+    desk.node.folder.journal.rename(tmp_path / "kept")
+    desk.restart()
+    assert not desk.engine.may_release()
+    (tmp_path / "kept").rename(desk.node.folder.journal)
+    desk.restart()
+    assert desk.engine.may_release()
+    assert guarantee(desk.database).epsilon == 3
+
+
 def test_rule_7_a_peer_that_holds_more_than_we_know_stops_releases(desk):
     channel = Channel(desk.node.name, "release")
     desk.release()
