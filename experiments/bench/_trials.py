@@ -1,0 +1,71 @@
+"""One run of the default strategy, perhaps with something done to its hospitals, and what it scores."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wardmesh.experiments.evaluation import Exam, Judged, averaged
+from wardmesh.experiments.page import Estimate
+from wardmesh.experiments.plan import Plan
+from wardmesh.experiments.simulator import Simulator, Tamper
+from wardmesh.models.replay.strategy import Replay
+from wardmesh.models.strategy import Context, Effects, Message, Strategy
+from wardmesh.streams.records import Records
+
+
+class _Sender(Replay):
+    """Makes the same releases as any member, and saves the time of learning a model that nobody scores."""
+
+    def learn(self, batch: Records) -> Effects:
+        return ()
+
+    def receive(self, message: Message) -> Effects:
+        return ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Means over the scored hospitals."""
+
+    alone: Judged
+    mesh: Judged
+    shares: dict[str, float]
+    """Of each peer in their mesh models."""
+
+
+def simulated(
+    plan: Plan, scored: Collection[str], tamper: Tamper | None = None, keep: Collection[int] | None = ()
+) -> Simulator:
+    def build(context: Context) -> Strategy:
+        return (Replay if context.name in scored else _Sender)(context)
+
+    simulator = Simulator(plan, build=build, tamper=tamper, keep=keep)
+    simulator.run()
+    return simulator
+
+
+def outcome(simulator: Simulator) -> Outcome:
+    plan = simulator.plan
+    exam = Exam.of(plan.schema, plan.test, Records.empty(plan.schema))
+    models = {name: model for name, trace in simulator.traces.items() if (model := trace.model_after())}
+    weights = [simulator.members[name].strategy.peer_weights() for name in models]
+    return Outcome(
+        alone=averaged([exam.judge(model.alone, plan.sites[name].absent) for name, model in models.items()]),
+        mesh=averaged([exam.judge(model.mesh, plan.sites[name].absent) for name, model in models.items()]),
+        shares={
+            peer: float(np.mean(held))
+            for peer in plan.sites
+            if (held := [w[peer] for w in weights if peer in w])
+        },
+    )
+
+
+def auroc(outcomes: Sequence[Outcome], which: str = "mesh") -> Estimate | None:
+    return Estimate.of([getattr(each, which).auroc for each in outcomes])
+
+
+def lead(first: Sequence[Judged], second: Sequence[Judged]) -> Estimate | None:
+    """The first's AUROC less the second's, paired by seed."""
+    pairs = [(a.auroc, b.auroc) for a, b in zip(first, second, strict=True)]
+    return Estimate.of([a - b for a, b in pairs if a is not None and b is not None])
