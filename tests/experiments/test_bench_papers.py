@@ -1,0 +1,33 @@
+import pytest
+
+from wardmesh.experiments.bench import _papers as papers
+from wardmesh.experiments.bench import nguyen, uma
+from wardmesh.experiments.jobs import Runner
+from wardmesh.experiments.options import RunOptions
+from wardmesh.experiments.study import study
+from wardmesh.experiments.workbench import Bench
+from wardmesh.streams.errors import InputError
+
+
+@pytest.fixture
+def bench(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("WARDMESH_DATA", str(data))
+    return Bench(RunOptions(rows=1000), Runner(tmp_path, 1))
+
+
+def test_the_table_of_sizes_measures_what_the_strategy_serves(bench):
+    run = papers.under(papers.nhanes(bench, 4), "forest", trees=3, share=0.5, choose="quality")
+    table = nguyen.join(papers.under(run, "forest", trees=3))["quality"]
+    assert table[nguyen.SHARES.index(0.5)].scores.auroc == pytest.approx(study(run).scores().auroc, abs=1e-3)
+    assert table[-1].kilobytes == pytest.approx(4 * table[0].kilobytes)
+
+
+def test_oversampling_before_the_split_flatters(bench):
+    run = papers.nhamcs(bench, 1000)
+    assert uma.pooled(run, True).auroc > uma.pooled(run, False).auroc + 0.1
+
+
+def test_missing_data_is_named(bench, tmp_path, monkeypatch):
+    monkeypatch.setenv("WARDMESH_DATA", str(tmp_path))
+    with pytest.raises(InputError, match=r"processed\.cleveland\.data: not found; set WARDMESH_DATA"):
+        papers.heart(bench)
