@@ -60,7 +60,7 @@ def pseudonymise(
 
     import numpy as np
 
-    from wardmesh.node.pseudonyms import Pseudonyms
+    from wardmesh.node.store.pseudonyms import Pseudonyms
     from wardmesh.streams.errors import InputError
     from wardmesh.streams.export import to_frame, write_csv
     from wardmesh.streams.schema import Schema

@@ -30,8 +30,8 @@ def ask(
 
     from wardmesh.models.vote.ballots import REFUSALS
     from wardmesh.node import asking
-    from wardmesh.node.cases import patients_of
     from wardmesh.node.folder import Setup
+    from wardmesh.node.store.cases import patients_of
     from wardmesh.streams.errors import InputError
     from wardmesh.streams.export import write_csv
     from wardmesh.streams.files import read_file
@@ -68,8 +68,8 @@ def ask(
 @app.command()
 def vote_key(folder: NodeDir) -> None:
     """Make the key of the pseudonyms that `ask` sends. One member does, and hands the file to the others."""
-    from wardmesh.node.cases import SharedKey
     from wardmesh.node.folder import Folder
+    from wardmesh.node.store.cases import SharedKey
 
     node = Folder.existing(folder)
     SharedKey.create(node)

@@ -28,8 +28,8 @@ def evaluate(
     """Compare mesh, alone and your own score: paired intervals, calibration, net benefit and alerts."""
     from wardmesh.experiments.appraisal import appraisal
     from wardmesh.experiments.rendering import as_html, as_text
-    from wardmesh.node import evaluation
     from wardmesh.node.folder import Setup
+    from wardmesh.node.scoring import evaluation
     from wardmesh.streams.errors import InputError
 
     if html and html.exists():

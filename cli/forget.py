@@ -13,7 +13,7 @@ from wardmesh.cli.arguments import NodeDir
 
 if TYPE_CHECKING:
     from wardmesh.node.folder import Setup
-    from wardmesh.node.forgetting import Forgotten
+    from wardmesh.node.oversight.forgetting import Forgotten
 
 app = typer.Typer()
 
@@ -30,9 +30,9 @@ def forget(
     ],
 ) -> None:
     """Erase a patient's waiting records and keep later ones out. Says what cannot be taken back."""
-    from wardmesh.node import forgetting
     from wardmesh.node.folder import Setup
-    from wardmesh.node.guarantee import guarantee
+    from wardmesh.node.oversight import forgetting
+    from wardmesh.node.oversight.guarantee import guarantee
 
     setup = Setup.load(folder)
     name = sys.stdin.readline() if patient == "-" else patient
@@ -51,7 +51,7 @@ def forget(
 
 def _remains(setup: "Setup", done: "Forgotten", unprotected: bool) -> Iterator[str]:
     from wardmesh.models.registry import strategy_named
-    from wardmesh.node.report import row_files
+    from wardmesh.node.oversight.report import row_files
 
     if done.learned:
         yield f"This hospital's models had already learned {done.learned:,} of the erased records."

@@ -26,8 +26,8 @@ def predict(
     import numpy as np
     import pandas as pd
 
-    from wardmesh.node import versions
     from wardmesh.node.folder import Setup
+    from wardmesh.node.store import versions
     from wardmesh.streams.export import write_csv
     from wardmesh.streams.files import read_chunks
 

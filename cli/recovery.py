@@ -17,8 +17,8 @@ Backup = Annotated[Path, Argument(metavar="FILE", help="The backup.")]
 @app.command()
 def backup(folder: NodeDir, file: Backup) -> None:
     """Write the node's state and keys to one file. The daemon may be running."""
-    from wardmesh.node.backup import back_up
     from wardmesh.node.folder import Folder
+    from wardmesh.node.store.backup import back_up
 
     back_up(Folder.existing(folder), file)
     print(f"Wrote {file}. It holds this node's keys and waiting records; guard it like the node's folder.")
@@ -27,8 +27,8 @@ def backup(folder: NodeDir, file: Backup) -> None:
 @app.command()
 def restore(folder: NodeDir, file: Backup) -> None:
     """Bring a stopped node back to a backup. It never releases a record twice."""
-    from wardmesh.node import backup
     from wardmesh.node.folder import Folder
+    from wardmesh.node.store import backup
 
     node = Folder(folder)
     aside = backup.restore(node, file)
@@ -49,9 +49,9 @@ def epoch(folder: NodeDir) -> None:
     Patients may then spend their budget again, so the reported ε grows. Records that are waiting now are
     learned locally, and never released. Stop the daemon first.
     """
-    from wardmesh.node import journal
     from wardmesh.node.folder import Folder
-    from wardmesh.node.guarantee import guarantee
+    from wardmesh.node.oversight.guarantee import guarantee
+    from wardmesh.node.store import journal
     from wardmesh.streams.errors import InputError
 
     node = Folder.existing(folder)

@@ -22,7 +22,7 @@ def report(
 ) -> None:
     """Write one page on what has left this hospital, under what guarantee, and what the node stores."""
     from wardmesh.node.folder import Setup
-    from wardmesh.node.report import privacy_report
+    from wardmesh.node.oversight.report import privacy_report
     from wardmesh.streams.errors import InputError
 
     if out and out.exists():
@@ -38,9 +38,9 @@ def report(
 @audit.command("list")
 def list_events(folder: NodeDir) -> None:
     """Every line: releases, approvals, roster changes, rollbacks and erasures."""
-    from wardmesh.node.audit import events
     from wardmesh.node.folder import Folder
-    from wardmesh.node.verification import spell_details
+    from wardmesh.node.oversight.verification import spell_details
+    from wardmesh.node.store.audit import events
 
     with Folder.existing(folder).open() as database:
         print_columns([(e.seq, spell_time(e.at), e.event, spell_details(e)) for e in events(database)])
@@ -56,7 +56,7 @@ def verify(
 ) -> None:
     """Check the chain, and that it agrees with the ledger. Exits 2 if not."""
     from wardmesh.node.folder import Folder
-    from wardmesh.node.verification import verified_events
+    from wardmesh.node.oversight.verification import verified_events
 
     with Folder.existing(folder).open() as database, database.snapshot():
         last = verified_events(database, head)[-1]

@@ -24,7 +24,7 @@ def sample(
     import numpy as np
 
     from wardmesh.node.folder import Setup
-    from wardmesh.node.memory import Memory
+    from wardmesh.node.store.memory import Memory
     from wardmesh.streams.errors import InputError
     from wardmesh.streams.export import to_frame, write_csv
 

@@ -50,7 +50,7 @@ def status(
 
 
 def _summary(found: "Status") -> Iterator[tuple[str, str]]:
-    from wardmesh.node.guarantee import Guarantee
+    from wardmesh.node.oversight.guarantee import Guarantee
 
     yield "node", f"{found.name}, {'running' if found.running else 'stopped'}, strategy {found.strategy}"
     yield "schema", found.schema_name + " (synthetic patients)" * found.synthetic

@@ -19,9 +19,9 @@ from wardmesh.models.vote.poll import Poll
 from wardmesh.models.vote.strategy import Vote
 from wardmesh.models.vote.voter import Voter
 from wardmesh.node.asking import ask
-from wardmesh.node.cases import Cases, SharedKey
 from wardmesh.node.folder import Folder, Setup
 from wardmesh.node.replayer import PATIENCE_S
+from wardmesh.node.store.cases import Cases, SharedKey
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Values
 from wardmesh.streams.schema import Schema

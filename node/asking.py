@@ -15,12 +15,12 @@ from wardmesh.models.classifier import Probabilities
 from wardmesh.models.vote.ballots import Question, Verdict, average, cast, most_rows
 from wardmesh.models.vote.strategy import Vote
 from wardmesh.models.vote.voter import Voter
-from wardmesh.node import audit, versions
-from wardmesh.node.cases import Cases, Names, SharedKey
 from wardmesh.node.config import DAY
-from wardmesh.node.database import Database
 from wardmesh.node.engine import Engine
 from wardmesh.node.folder import Setup
+from wardmesh.node.store import audit, versions
+from wardmesh.node.store.cases import Cases, Names, SharedKey
+from wardmesh.node.store.database import Database
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Values, translate

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from wardmesh.node import schedule
-from wardmesh.node.database import Database
 from wardmesh.node.engine import Engine
 from wardmesh.node.folder import InUse, Setup, require_reviewed
-from wardmesh.node.intake import Intake, Receipt
-from wardmesh.node.memory import require_same_schema
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.intake import Intake, Receipt
+from wardmesh.node.store.memory import require_same_schema
 
 Progress = Callable[[float], None]
 

@@ -15,12 +15,12 @@ from typing import TypeVar
 import uvloop
 
 from wardmesh.node import membership
-from wardmesh.node.database import StorageError
 from wardmesh.node.folder import Setup
 from wardmesh.node.live import Watch
-from wardmesh.node.outbox import Departure
 from wardmesh.node.receiving import Receiving
 from wardmesh.node.status import read_status
+from wardmesh.node.store.database import StorageError
+from wardmesh.node.store.outbox import Departure
 from wardmesh.node.web.listener import Listener, Node
 from wardmesh.node.worker import Worker
 from wardmesh.protocol.errors import SetupError

@@ -11,8 +11,8 @@ from pathlib import Path
 from wardmesh.models.registry import strategy_named
 from wardmesh.node.folder import Folder, Setup, require_reviewed
 from wardmesh.node.live import Link, Live
-from wardmesh.node.memory import require_same_schema
 from wardmesh.node.status import EXPIRY_WARNING_DAYS
+from wardmesh.node.store.memory import require_same_schema
 from wardmesh.protocol.broker import listen
 from wardmesh.protocol.errors import SetupError
 from wardmesh.protocol.network import bind_address

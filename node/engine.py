@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from wardmesh.models.strategy import RELEASE, RELEASED, Effects, Message, Rejected, Send, SetTimer, Window
-from wardmesh.node import audit, journal, versions
-from wardmesh.node.backlog import Backlog
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup, require_reviewed
-from wardmesh.node.memory import Memory, require_same_schema
-from wardmesh.node.monitor import Monitor
-from wardmesh.node.outbox import Outbox
+from wardmesh.node.scoring.monitor import Monitor
+from wardmesh.node.store import audit, journal, versions
+from wardmesh.node.store.backlog import Backlog
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.memory import Memory, require_same_schema
+from wardmesh.node.store.outbox import Outbox
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.protocol.errors import Malformed
 from wardmesh.protocol.mesh import Held, Received

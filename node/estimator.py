@@ -9,8 +9,8 @@ from pandas import DataFrame
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from wardmesh.models.classifier import Classifier
-from wardmesh.node.explanation import explain
 from wardmesh.node.folder import Setup
+from wardmesh.node.scoring.explanation import explain
 from wardmesh.node.serving import Served
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Values

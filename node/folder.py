@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from wardmesh.models.registry import strategy_named
 from wardmesh.node.config import Consortium, NodeConfig
-from wardmesh.node.database import Database
+from wardmesh.node.store.database import Database
 from wardmesh.protocol.envelope import MAX_MESSAGE_BYTES, Terms
 from wardmesh.protocol.identity import KEY_FILE, Identity
 from wardmesh.protocol.roster import Card, Roster

@@ -9,11 +9,11 @@ from typing import Any
 
 import tomlkit
 
-from wardmesh.node import audit, journal, tables
 from wardmesh.node.config import Consortium, NodeConfig
-from wardmesh.node.database import create
 from wardmesh.node.folder import Folder
 from wardmesh.node.membership import save_consortium
+from wardmesh.node.store import audit, journal, tables
+from wardmesh.node.store.database import create
 from wardmesh.node.web.access import token
 from wardmesh.protocol.identity import Identity, write_private
 from wardmesh.protocol.roster import Card

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from wardmesh.node.database import StorageError
 from wardmesh.node.folder import Folder, Setup
+from wardmesh.node.store.database import StorageError
 from wardmesh.protocol.mesh import PeerState
 from wardmesh.protocol.roster import Card
 from wardmesh.streams.schema import Schema

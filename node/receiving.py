@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from wardmesh.node.database import StorageError
 from wardmesh.node.folder import Setup
-from wardmesh.node.intake import Intake, Receipt
 from wardmesh.node.live import Live
+from wardmesh.node.store.database import StorageError
+from wardmesh.node.store.intake import Intake, Receipt
 from wardmesh.protocol.tasks import race
 from wardmesh.streams.checked import Checked
 from wardmesh.streams.errors import InputError

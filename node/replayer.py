@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from wardmesh.node import versions
 from wardmesh.node.config import ReplayFile
 from wardmesh.node.engine import Engine
-from wardmesh.node.intake import Arrival, Intake
+from wardmesh.node.store import versions
+from wardmesh.node.store.intake import Arrival, Intake
 from wardmesh.streams.records import UNLABELLED
 from wardmesh.streams.replay import Replay
 

@@ -4,9 +4,9 @@ import logging
 import math
 
 from wardmesh.models.strategy import RELEASE
-from wardmesh.node.database import Database
 from wardmesh.node.engine import Engine
-from wardmesh.node.intake import HISTORY
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.intake import HISTORY
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from pydantic import BaseModel
 
 from wardmesh.models.classifier import Probabilities
 from wardmesh.models.encoding import Encoding
-from wardmesh.node import versions
-from wardmesh.node.database import Database
-from wardmesh.node.drift import Profile
-from wardmesh.node.explanation import explain, spell_value, typical_values
-from wardmesh.node.threshold import read_threshold
-from wardmesh.node.versions import Version
+from wardmesh.node.scoring.drift import Profile
+from wardmesh.node.scoring.explanation import explain, spell_value, typical_values
+from wardmesh.node.scoring.threshold import read_threshold
+from wardmesh.node.store import versions
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.versions import Version
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Values
 from wardmesh.streams.rules import rules_for

@@ -7,15 +7,16 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from wardmesh.models.strategy import RELEASE
-from wardmesh.node import periods, versions
 from wardmesh.node.config import DAY
-from wardmesh.node.database import Database
-from wardmesh.node.drift import Profile
 from wardmesh.node.folder import Setup
-from wardmesh.node.guarantee import guarantee
-from wardmesh.node.journal import current_epoch
 from wardmesh.node.live import Link, Live
-from wardmesh.node.performance import Scored, shows_harm
+from wardmesh.node.oversight.guarantee import guarantee
+from wardmesh.node.scoring import periods
+from wardmesh.node.scoring.drift import Profile
+from wardmesh.node.scoring.performance import Scored, shows_harm
+from wardmesh.node.store import versions
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.journal import current_epoch
 
 EXPIRY_WARNING_DAYS = 30
 STARTING_S = 10.0

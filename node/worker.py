@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from wardmesh.node import asking, schedule
 from wardmesh.node.engine import Engine
 from wardmesh.node.folder import Setup
-from wardmesh.node.outbox import Departure
 from wardmesh.node.replayer import Replayer
+from wardmesh.node.store.outbox import Departure
 from wardmesh.protocol.mesh import PeerState, Received
 
 IDLE_S = 0.5

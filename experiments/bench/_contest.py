@@ -20,9 +20,9 @@ from wardmesh.models.averaging.fedavg import FedAvgSettings, Perceptron
 from wardmesh.models.classifier import Classifier
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.metrics import score
-from wardmesh.node import versions
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Folder
+from wardmesh.node.store import versions
+from wardmesh.node.store.database import Database
 
 HIDDEN = (104, 48)
 """About 100 KB of weights on the built-in cohort's columns."""

@@ -14,7 +14,7 @@ import psutil
 from wardmesh.experiments.faults.cluster import Cluster, scratch_cluster
 from wardmesh.experiments.faults.node import PATIENCE_S, Node, until
 from wardmesh.experiments.faults.visits import visits
-from wardmesh.node.pseudonyms import Pseudonyms
+from wardmesh.node.store.pseudonyms import Pseudonyms
 
 PARCEL = 20
 FILE = 1_000

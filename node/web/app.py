@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
-from wardmesh.node.database import StorageError
+from wardmesh.node.store.database import StorageError
 from wardmesh.node.web.description import describe
 from wardmesh.node.web.desk import Desk
 from wardmesh.node.web.guard import STATIC, refusal

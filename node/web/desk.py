@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
 from wardmesh.node.serving import Served
+from wardmesh.node.store.database import Database
 from wardmesh.node.web.listener import Node
 from wardmesh.streams.errors import InputError
 

@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel
 
-from wardmesh.node.intake import Receipt
 from wardmesh.node.serving import Answer, Served
+from wardmesh.node.store.intake import Receipt
 from wardmesh.node.web.bodies import SMALL_BYTES, Bodies, Question, Submission, parse
 from wardmesh.node.web.desk import Desk
 from wardmesh.node.web.metrics import Metrics

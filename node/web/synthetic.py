@@ -7,10 +7,10 @@ from pydantic import BaseModel
 
 from wardmesh.models.encoding import Encoding, Floats
 from wardmesh.models.strategy import RELEASE
-from wardmesh.node.database import Database
-from wardmesh.node.distributions import cell_names
-from wardmesh.node.drift import Profile
 from wardmesh.node.folder import Setup
+from wardmesh.node.scoring.distributions import cell_names
+from wardmesh.node.scoring.drift import Profile
+from wardmesh.node.store.database import Database
 from wardmesh.node.web.desk import Desk
 from wardmesh.streams.errors import InputError
 

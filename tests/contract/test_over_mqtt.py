@@ -13,7 +13,7 @@ from wardmesh.models.registry import strategy_named
 from wardmesh.node import asking
 from wardmesh.node.folder import Setup
 from wardmesh.node.live import Live
-from wardmesh.node.memory import Memory
+from wardmesh.node.store.memory import Memory
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.protocol.envelope import seal
 from wardmesh.protocol.mesh import Mesh

@@ -4,7 +4,7 @@ import pytest
 
 from wardmesh.experiments.faults.visits import visits
 from wardmesh.node.folder import Setup
-from wardmesh.node.intake import Intake
+from wardmesh.node.store.intake import Intake
 from wardmesh.node.worker import Worker
 
 

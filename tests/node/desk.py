@@ -5,7 +5,7 @@ import hashlib
 from wardmesh.node import schedule
 from wardmesh.node.engine import Engine
 from wardmesh.node.folder import Setup
-from wardmesh.node.intake import Intake
+from wardmesh.node.store.intake import Intake
 from wardmesh.streams.validation import check_frame
 
 

@@ -8,12 +8,13 @@ import pytest
 
 from tests.contract.nodes import Nodes, served, until
 from tests.node.cluster import SCHEMA, visits, wardmesh
-from wardmesh.node import asking, audit
-from wardmesh.node.cases import Cases, SharedKey
+from wardmesh.node import asking
 from wardmesh.node.folder import Setup
-from wardmesh.node.forgetting import forget
-from wardmesh.node.intake import Arrival, Intake
-from wardmesh.node.outbox import Outbox
+from wardmesh.node.oversight.forgetting import forget
+from wardmesh.node.store import audit
+from wardmesh.node.store.cases import Cases, SharedKey
+from wardmesh.node.store.intake import Arrival, Intake
+from wardmesh.node.store.outbox import Outbox
 from wardmesh.protocol.codec import pack
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Records

@@ -10,8 +10,8 @@ import pytest
 
 from tests.node.cluster import Node, until, visits, wardmesh
 from wardmesh.experiments.daemons import free_addresses
-from wardmesh.node import audit
 from wardmesh.node.folder import Setup
+from wardmesh.node.store import audit
 from wardmesh.protocol.codec import pack
 from wardmesh.protocol.envelope import seal
 from wardmesh.protocol.mesh import Mesh

@@ -8,8 +8,10 @@ import pytest
 
 from tests.node.cluster import SCHEMA, visits
 from wardmesh.models.strategy import Send
-from wardmesh.node import approval, backup, journal, schedule
-from wardmesh.node.guarantee import guarantee
+from wardmesh.node import schedule
+from wardmesh.node.oversight import approval
+from wardmesh.node.oversight.guarantee import guarantee
+from wardmesh.node.store import backup, journal
 from wardmesh.protocol.names import Channel, Stamp
 from wardmesh.streams.errors import InputError
 

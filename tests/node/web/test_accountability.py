@@ -5,7 +5,9 @@ import pytest
 
 from tests.node.cluster import visits
 from tests.node.web.ward import SCHEMA, command, teach
-from wardmesh.node import approval, audit, schedule
+from wardmesh.node import schedule
+from wardmesh.node.oversight import approval
+from wardmesh.node.store import audit
 from wardmesh.streams.errors import InputError
 
 

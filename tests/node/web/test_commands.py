@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from tests.node.cluster import visits
 from tests.node.web.ward import batches, command, teach
-from wardmesh.node import audit
 from wardmesh.node.estimator import load_model
-from wardmesh.node.guarantee import guarantee
+from wardmesh.node.oversight.guarantee import guarantee
+from wardmesh.node.store import audit
 from wardmesh.streams.errors import InputError
 
 

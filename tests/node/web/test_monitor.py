@@ -4,10 +4,10 @@ from sklearn.metrics import roc_auc_score
 
 from tests.node.cluster import visits
 from tests.node.web.ward import SCHEMA, batches, teach
-from wardmesh.node import periods
-from wardmesh.node.groups import Groups
-from wardmesh.node.performance import read_performance
-from wardmesh.node.quality import read_quality
+from wardmesh.node.scoring import periods
+from wardmesh.node.scoring.groups import Groups
+from wardmesh.node.scoring.performance import read_performance
+from wardmesh.node.scoring.quality import read_quality
 from wardmesh.node.serving import Served
 from wardmesh.streams.schema import Schema
 from wardmesh.streams.validation import check_frame

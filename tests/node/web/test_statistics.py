@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from wardmesh.models.encoding import Encoding
-from wardmesh.node.drift import Profile
-from wardmesh.node.paired import Z95, Pairs, compare
-from wardmesh.node.tally import Tally, keys_of
-from wardmesh.node.usefulness import cutoffs, net_benefits
+from wardmesh.node.scoring.drift import Profile
+from wardmesh.node.scoring.paired import Z95, Pairs, compare
+from wardmesh.node.scoring.tally import Tally, keys_of
+from wardmesh.node.scoring.usefulness import cutoffs, net_benefits
 from wardmesh.streams.schema import Schema
 
 

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from wardmesh.node import tables
+from wardmesh.node.store import tables
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.schema import Schema
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from wardmesh.models.classifier import Classifier, Probabilities
 from wardmesh.models.encoding import Encoding, Floats
-from wardmesh.node.drift import Profile
+from wardmesh.node.scoring.drift import Profile
 from wardmesh.streams.records import OTHER, Values
 from wardmesh.streams.schema import Category, Column, Flag, Number
 

@@ -7,14 +7,15 @@ import numpy as np
 
 from wardmesh.models.classifier import Classifier, Probabilities
 from wardmesh.models.encoding import Encoding
-from wardmesh.node import periods, versions
-from wardmesh.node.database import Database
-from wardmesh.node.drift import Profile
 from wardmesh.node.folder import Setup
-from wardmesh.node.groups import Groups
-from wardmesh.node.periods import Period
-from wardmesh.node.tally import Tally, keys_of
-from wardmesh.node.versions import Version
+from wardmesh.node.scoring import periods
+from wardmesh.node.scoring.drift import Profile
+from wardmesh.node.scoring.groups import Groups
+from wardmesh.node.scoring.periods import Period
+from wardmesh.node.scoring.tally import Tally, keys_of
+from wardmesh.node.store import versions
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.versions import Version
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.streams.records import Records, translate
 

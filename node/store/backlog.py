@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wardmesh.models.privacy.ledger import Budget
-from wardmesh.node.database import Database
+from wardmesh.node.store.database import Database
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
 

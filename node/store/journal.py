@@ -7,9 +7,9 @@ journal, and a node whose database is older takes the missing entries back from 
 import hashlib
 import time
 
-from wardmesh.node import audit, tables
-from wardmesh.node.database import Damaged, Database, StorageError, create, existing
 from wardmesh.node.folder import Folder
+from wardmesh.node.store import audit, tables
+from wardmesh.node.store.database import Damaged, Database, StorageError, create, existing
 
 LOST = "the journal is missing or damaged, so this node cannot tell what it has already released"
 

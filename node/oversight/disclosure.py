@@ -5,10 +5,10 @@ import math
 from pydantic import BaseModel
 
 from wardmesh.models.strategy import Strategy
-from wardmesh.node.approval import Entry, entries
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
-from wardmesh.node.guarantee import Guarantee, guarantee
+from wardmesh.node.oversight.approval import Entry, entries
+from wardmesh.node.oversight.guarantee import Guarantee, guarantee
+from wardmesh.node.store.database import Database
 
 
 class Disclosure(BaseModel):

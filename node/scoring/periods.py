@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Self
 
-from wardmesh.node.database import Database
-from wardmesh.node.tally import Tally
+from wardmesh.node.scoring.tally import Tally
+from wardmesh.node.store.database import Database
 from wardmesh.protocol.codec import pack, unpack
 
 PERIOD = 250

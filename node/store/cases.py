@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.node.config import Voting
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Folder, Setup
-from wardmesh.node.pseudonyms import Pseudonyms
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.pseudonyms import Pseudonyms
 from wardmesh.protocol.identity import write_private
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Records, Values, translate

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from wardmesh.node import audit
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
-from wardmesh.node.pseudonyms import Pseudonyms
+from wardmesh.node.store import audit
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.pseudonyms import Pseudonyms
 from wardmesh.streams.cells import identifier
 from wardmesh.streams.errors import InputError
 

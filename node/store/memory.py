@@ -7,8 +7,8 @@ from wardmesh.models.classifier import State
 from wardmesh.models.privacy.ledger import Budget
 from wardmesh.models.registry import strategy_named
 from wardmesh.models.strategy import Context, Strategy
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
+from wardmesh.node.store.database import Database
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.streams.errors import InputError
 

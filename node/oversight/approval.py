@@ -1,11 +1,11 @@
 """A person's say over each release. They see the release and nothing else, so their choice leaks nothing."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from wardmesh.models.classifier import State
-from wardmesh.node import audit
-from wardmesh.node.database import Database
+from wardmesh.node.store import audit
+from wardmesh.node.store.database import Database
 from wardmesh.protocol.codec import unpack
 from wardmesh.protocol.envelope import Envelope
 from wardmesh.protocol.identity import Identity
@@ -45,7 +45,7 @@ def entries(database: Database, newest: int = -1) -> list[Entry]:
         " FROM ledger ORDER BY entry DESC LIMIT ?",
         (newest,),
     )
-    lines = [(*line, tuple(sorted((members or "").split()))) for *line, members in reversed(rows)]
+    lines: list[Any] = [(*line, tuple(sorted((members or "").split()))) for *line, members in reversed(rows)]
     return [Entry(*line) for line in lines]
 
 

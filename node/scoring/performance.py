@@ -7,15 +7,15 @@ import numpy as np
 from pydantic import BaseModel
 
 from wardmesh.models.metrics import Risks, Truth
-from wardmesh.node import periods
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
-from wardmesh.node.groups import Groups
-from wardmesh.node.monitor import since_pinning
-from wardmesh.node.paired import Z95, Comparison, Interval, Levels, Pairs
-from wardmesh.node.periods import Period
-from wardmesh.node.tally import MIDDLES, Tally
-from wardmesh.node.threshold import Threshold, read_threshold
+from wardmesh.node.scoring import periods
+from wardmesh.node.scoring.groups import Groups
+from wardmesh.node.scoring.monitor import since_pinning
+from wardmesh.node.scoring.paired import Z95, Comparison, Interval, Levels, Pairs
+from wardmesh.node.scoring.periods import Period
+from wardmesh.node.scoring.tally import MIDDLES, Tally
+from wardmesh.node.scoring.threshold import Threshold, read_threshold
+from wardmesh.node.store.database import Database
 
 POINTS = 12
 CALIBRATION_BANDS = 10

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.models.encoding import MISSING, Encoding, Indices
-from wardmesh.node.distributions import band_names, cell_names
+from wardmesh.node.scoring.distributions import band_names, cell_names
 from wardmesh.streams.records import Values
 from wardmesh.streams.schema import Column, Flag, Number, Schema, fold
 

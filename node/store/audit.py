@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from wardmesh.node.database import Database
+from wardmesh.node.store.database import Database
 from wardmesh.streams.errors import InputError
 
 

@@ -1,8 +1,8 @@
 """Checking the audit log: against its own chain, against the ledger, and against a hash kept elsewhere."""
 
-from wardmesh.node import audit
-from wardmesh.node.audit import Event
-from wardmesh.node.database import Database
+from wardmesh.node.store import audit
+from wardmesh.node.store.audit import Event
+from wardmesh.node.store.database import Database
 from wardmesh.streams.errors import InputError
 
 

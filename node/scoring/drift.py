@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.models.encoding import Encoding, Floats, Indices, carry, places
-from wardmesh.node.database import Database
+from wardmesh.node.store.database import Database
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.streams.schema import Schema
 

@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from wardmesh.models import metrics
 from wardmesh.models.classifier import Probabilities
 from wardmesh.models.metrics import Ranking, Risks, Truth
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
-from wardmesh.node.paired import FEWEST, Comparison, Pairs, compare, judged_classes
-from wardmesh.node.performance import Band, calibration_bands
-from wardmesh.node.pseudonyms import Pseudonyms
+from wardmesh.node.scoring.paired import FEWEST, Comparison, Pairs, compare, judged_classes
+from wardmesh.node.scoring.performance import Band, calibration_bands
+from wardmesh.node.scoring.usefulness import Cutoff, NetBenefit, Operating, cutoffs, net_benefits
 from wardmesh.node.serving import Served
-from wardmesh.node.usefulness import Cutoff, NetBenefit, Operating, cutoffs, net_benefits
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.pseudonyms import Pseudonyms
 from wardmesh.streams.cells import Blanks, parse_number, spelling
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.files import read_chunks

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from wardmesh.models.classifier import Model
-from wardmesh.node import audit
-from wardmesh.node.database import Database
+from wardmesh.node.store import audit
+from wardmesh.node.store.database import Database
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.schema import Schema

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wardmesh.node.cases import Cases
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
-from wardmesh.node.pseudonyms import Pseudonyms
-from wardmesh.node.quality import add_quality
+from wardmesh.node.scoring.quality import add_quality
+from wardmesh.node.store.cases import Cases
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.pseudonyms import Pseudonyms
 from wardmesh.streams.checked import Checked
 from wardmesh.streams.inbox import Inbox
 from wardmesh.streams.records import Records

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from wardmesh.node import audit, periods
-from wardmesh.node.database import Database
-from wardmesh.node.monitor import since_pinning
-from wardmesh.node.paired import Levels, Pairs
-from wardmesh.node.tally import EDGES, LEVELS
+from wardmesh.node.scoring import periods
+from wardmesh.node.scoring.monitor import since_pinning
+from wardmesh.node.scoring.paired import Levels, Pairs
+from wardmesh.node.scoring.tally import EDGES, LEVELS
+from wardmesh.node.store import audit
+from wardmesh.node.store.database import Database
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.schema import Schema
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from wardmesh.models.privacy.ledger import epsilon_of
-from wardmesh.node.database import Database
-from wardmesh.node.journal import current_epoch
+from wardmesh.node.store.database import Database
+from wardmesh.node.store.journal import current_epoch
 
 
 @dataclass(frozen=True)

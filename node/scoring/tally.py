@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.models.classifier import Probabilities
-from wardmesh.node.paired import Comparison, Pairs, compare, judged_classes
+from wardmesh.node.scoring.paired import Comparison, Pairs, compare, judged_classes
 
 LEVELS = 256
 EDGES = np.append(0, 1 / (1 + np.exp(-np.linspace(-9.6, 9.6, LEVELS + 1)[1:-1])))

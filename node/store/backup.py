@@ -8,9 +8,9 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from wardmesh.node import audit, journal
-from wardmesh.node.database import Database, StorageError
 from wardmesh.node.folder import Folder
+from wardmesh.node.store import audit, journal
+from wardmesh.node.store.database import Database, StorageError
 from wardmesh.streams.errors import InputError
 
 

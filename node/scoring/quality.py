@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 
 from wardmesh.models.encoding import Encoding
-from wardmesh.node.database import Database
-from wardmesh.node.drift import Profile
 from wardmesh.node.folder import Setup
+from wardmesh.node.scoring.drift import Profile
+from wardmesh.node.store.database import Database
 from wardmesh.streams.checked import Quality
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from wardmesh.models.privacy.ledger import Budget
 from wardmesh.models.strategy import Send
-from wardmesh.node import audit, journal
-from wardmesh.node.database import Database
 from wardmesh.node.folder import Setup
+from wardmesh.node.store import audit, journal
+from wardmesh.node.store.database import Database
 from wardmesh.protocol.codec import pack
 from wardmesh.protocol.envelope import Terms, seal
 from wardmesh.protocol.names import Channel, Stamp

@@ -1,0 +1,1 @@
+"""How well the models do on this hospital's patients, and what its records look like."""
