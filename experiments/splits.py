@@ -111,4 +111,5 @@ def _ranked(
 
 def _sort_key(cells: Texts) -> NDArray[np.float64]:
     numbers = pd.to_numeric(pd.Series(cells), errors="coerce")
-    return (numbers if numbers.notna().any() else pd.Series(cells)).rank(na_option="bottom").to_numpy()
+    keys = numbers if numbers.notna().any() else pd.Series(cells)
+    return np.asarray(keys.rank(na_option="bottom"), np.float64)
