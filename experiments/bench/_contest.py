@@ -20,6 +20,7 @@ from wardmesh.models.averaging.fedavg import FedAvgSettings, Perceptron
 from wardmesh.models.classifier import Classifier
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.metrics import score
+from wardmesh.models.mlp import MLP
 from wardmesh.node.folder import Folder
 from wardmesh.node.store import versions
 from wardmesh.node.store.database import Database
@@ -57,13 +58,11 @@ class Contest:
     def on_flower(self, environment: Environment, route: Route, training: Training, folder: Path) -> Outcome:
         encoding = Encoding(self.plan.schema)
         learner = Perceptron(encoding, FedAvgSettings(**self.settings))
-        start = learner.classifier(learner.initial(np.random.default_rng(self.seed)))
+        start = MLP.shape(encoding, HIDDEN).matrices(learner.initial(np.random.default_rng(self.seed)))
         records = [site.labelled for site in self.plan.sites.values()]
         sites = [(np.ascontiguousarray(encoding.features(each.values)), each.labels) for each in records]
         job = Job(len(sites), self.rounds, training, BATCH, RATE)
-        cost, weights = run_flower(
-            environment, route, job, start.layers.matrices(start.weights), sites, folder
-        )
+        cost, weights = run_flower(environment, route, job, start, sites, folder)
         return Outcome(cost, self._auroc(learner.classifier(np.concatenate(weights, axis=None))))
 
     def on_wardmesh(self, folder: Path, *, fedavg: bool = True) -> Outcome:
