@@ -13,7 +13,6 @@ from sklearn.metrics import accuracy_score, f1_score
 from wardmesh.experiments.dispersion import disperse
 from wardmesh.experiments.plan import RunOptions, make_plan
 from wardmesh.experiments.simulator import Simulator
-from wardmesh.streams.errors import InputError
 from wardmesh.streams.schema import Number, Schema
 
 LANDSAT, ANURAN, RECORDINGS = "Landsat", "Anuran", "Anuran by RecordID"
@@ -41,11 +40,6 @@ class Outcome:
     """Weighted by the classes' sizes."""
     alone: float
     """The mean accuracy of the members without a vote."""
-
-
-def require_files(folder: Path) -> None:
-    if lacking := [name for name in FILES if not (folder / name).is_file()]:
-        raise InputError(f"{folder / lacking[0]}: not found; set WARDMESH_DATA to the folder that holds it")
 
 
 def vote(trial: Trial) -> Outcome:

@@ -1,6 +1,5 @@
 """Marfo and Przybyła-Kasperek's experiments: strategy `vote` on Landsat and Anuran, dispersed."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -9,6 +8,7 @@ from typing import Any, get_args
 
 from wardmesh.experiments.bench import _dispersed as dispersed
 from wardmesh.experiments.bench._dispersed import ANURAN, LANDSAT, RECORDINGS, Trial
+from wardmesh.experiments.bench._open_data import data_folder
 from wardmesh.experiments.dispersion import TABLES, RankTest, friedman, kruskal_wallis
 from wardmesh.experiments.page import Block, Cell, Estimate, Section, Table
 from wardmesh.experiments.workbench import Bench
@@ -27,8 +27,7 @@ SMALL_KS = (1, 2, 3)
 
 
 def run(bench: Bench) -> Section:
-    folder = Path(os.environ.get("WARDMESH_DATA", "../shared/data")).absolute()
-    dispersed.require_files(folder)
+    folder = data_folder(*dispersed.FILES)
     told = (
         "Each table has its own columns, one of which the next table has too, and its own rows. Each member "
         "sees only its columns of the test rows. Strategy vote has no privacy guarantee."
