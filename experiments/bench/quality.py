@@ -1,21 +1,18 @@
 """Does joining pay? The default strategy against pooled and alone, on the open data sets."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from wardmesh.experiments.bench import _hardships as hardships
+from wardmesh.experiments.bench._open_data import data_file, example, heart_sites
 from wardmesh.experiments.bench._trials import Outcome, auroc, lead, outcome, simulated
 from wardmesh.experiments.evaluation import Exam, Judged
 from wardmesh.experiments.page import Cell, Estimate, Section, Table
 from wardmesh.experiments.plan import RunOptions, make_plan
 from wardmesh.experiments.workbench import Bench
-from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Records
 
 OWN_DATA = True
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 SPLITS_A_SEED = 10
 """For tiny tables, where one split says little."""
 
@@ -38,15 +35,12 @@ class Gap:
 
 
 def run(bench: Bench) -> Section:
-    data = Path(os.environ.get("WARDMESH_DATA", "../shared/data")).resolve()
-    if not (data.is_dir() and EXAMPLES.is_dir()):
-        raise InputError("quality runs from a checkout, with WARDMESH_DATA set to the open data sets' folder")
     given = bench.options
     base = RunOptions(batches=given.batches, windows=given.windows, epsilon=given.epsilon, seed=given.seed)
-    visits = replace(base, schema=EXAMPLES / "nhamcs-admitted.toml", data=data / "nhamcs/ed_visits.parquet")
+    visits = replace(base, schema=example("nhamcs-admitted"), data=data_file("nhamcs/ed_visits.parquet"))
     parts: dict[str, Callable[[], Table]] = {
         "pooled": lambda: _against_pooled(bench, visits),
-        "alone": lambda: _against_alone(bench, base, data),
+        "alone": lambda: _against_alone(bench, base),
         "hardships": lambda: hardships.table(bench, replace(visits, split="even")),
     }
     return Section("Quality", [make() for name, make in parts.items() if name in (bench.only or parts)])
@@ -65,7 +59,7 @@ def joined(options: RunOptions) -> Outcome:
 
 def _against_pooled(bench: Bench, visits: RunOptions) -> Table:
     runs = {
-        name: replace(visits, schema=EXAMPLES / f"nhamcs-{label}.toml", split=split, hospitals=hospitals)
+        name: replace(visits, schema=example(f"nhamcs-{label}"), split=split, hospitals=hospitals)
         for name, (label, split, hospitals, _) in TARGETS.items()
     }
     rows: list[list[Cell]] = []
@@ -88,18 +82,17 @@ def _against_pooled(bench: Bench, visits: RunOptions) -> Table:
     return Table("AUROC below the pooled DSN, on NHAMCS", columns, rows, note)
 
 
-def _against_alone(bench: Bench, base: RunOptions, data: Path) -> Table:
+def _against_alone(bench: Bench, base: RunOptions) -> Table:
     def table(schema: str, file: str, split: str = "paper") -> RunOptions:
-        return replace(base, schema=EXAMPLES / f"{schema}.toml", data=data / file, split=split)
+        return replace(base, schema=example(schema), data=data_file(file), split=split)
 
-    hearts = {path.name.split(".")[1]: path for path in sorted(data.glob("heart-disease/*.data"))}
     large = {
         "Landsat": table("landsat", "landsat/sat.trn"),
         "Anuran": table("anuran", "anuran/Frogs_MFCCs.csv"),
         "NHANES HSV-2": table("nhanes-hsv2", "nhanes-sti/sti.parquet", "by:cycle_start"),
     }
     tiny = {
-        "Heart disease": replace(base, schema=EXAMPLES / "heart-disease.toml", sites=hearts),
+        "Heart disease": replace(base, schema=example("heart-disease"), sites=heart_sites()),
         "KTAS": table("ktas", "ktas/data.csv", "by:Group"),
         "Cervical cancer": table("cervical-cancer", "cervical-cancer/risk_factors_cervical_cancer.csv"),
     }

@@ -7,9 +7,10 @@ import numpy as np
 from wardmesh.models.classifier import State
 from wardmesh.models.dsn import softmax
 from wardmesh.models.dsn_training import Lesson
-from wardmesh.models.encoding import Encoding, Floats
+from wardmesh.models.encoding import Encoding, Floats, places
 from wardmesh.models.privacy.mechanism import Mechanism
 from wardmesh.models.privacy.noise import discrete_gaussian
+from wardmesh.models.replay.classes import Classes
 from wardmesh.models.replay.columns import describe, encoding_of
 from wardmesh.models.replay.discriminator import Discriminator
 from wardmesh.models.replay.expansion import Expansion
@@ -41,6 +42,7 @@ class Local:
         self.encoding = encoding
         self._cells = Cells(encoding)
         self.memory = Memory.empty(Expansion(encoding))
+        self._classes = Classes.empty(encoding)
         self.student = Student.initial(encoding, seed)
         self.rows = RowNetwork.initial(encoding, np.random.default_rng(seed))
         self._moments = Moments.empty(self._cells)
@@ -49,8 +51,13 @@ class Local:
         self._untaught = 0.0
         """Records that the DSN's hidden units have not."""
 
-    def learn(self, batch: Records) -> None:
-        self.memory = self.memory.learn(self.encoding.features(batch.values), batch.labels)
+    def learn(self, batch: Records, rng: np.random.Generator) -> None:
+        features = self.encoding.features(batch.values)
+        self._classes = self._classes.after(features, batch.labels)
+        if self._classes.one_has_stopped:
+            self.memory = self._classes.replayed(self.memory, lesson_rows(self.encoding), rng)
+        else:
+            self.memory = self.memory.learn(features, batch.labels)
         exact = Moments.measure(self._cells, [batch], Mechanism(None, discrete_gaussian), (0.5, 0.5))
         self._moments = self._moments * (_REPLAYED_RECORDS / (_REPLAYED_RECORDS + len(batch))) + exact
         self._unreplayed += exact.rows
@@ -85,6 +92,7 @@ class Local:
         return {
             "columns": describe(self.encoding.schema),
             "memory": self.memory.state(),
+            "classes": self._classes.state(),
             "student": self.student.state(),
             "rows": self.rows.weights,
             "moments": dict(vars(self._moments)),
@@ -94,6 +102,9 @@ class Local:
     def restore(self, state: State) -> None:
         before = encoding_of(state["columns"])
         self.memory = Memory.from_state(state["memory"], Expansion(before), self.memory.expansion)
+        if "classes" in state:  # optional in format 1
+            sources = places(self.encoding.feature_keys, before.feature_keys)
+            self._classes = Classes.from_state(state["classes"], sources)
         self.student = Student.from_state(state["student"], before, self.encoding)
         self.rows = RowNetwork(before, state["rows"]).under(self.encoding)
         self._moments = Moments(**state["moments"]).under(self._cells, Cells(before))

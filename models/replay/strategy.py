@@ -79,7 +79,7 @@ class Replay(Strategy):
         for piece in pieces:
             self._mesh.score(self._local.memory, piece)
         for piece in pieces:
-            self._local.learn(piece)
+            self._local.learn(piece, rng)
         newest = translate(
             shuffled.values[: lesson_rows(self._encoding)], self.context.schema, self._encoding.schema
         )

@@ -67,6 +67,13 @@ def test_children_seen_early_are_remembered_only_with_replay():
     assert kept[True] > kept[False] + 0.02
 
 
+def test_a_stream_sorted_by_outcome_is_not_forgotten():
+    records, us = visits(1200, 10), member()
+    for rows in np.split(np.argsort(records.labels), 8):
+        us.learn(records[rows])
+    assert quality(us) > quality(hospital(records)) - 0.02
+
+
 def test_the_model_follows_a_real_change_of_outcomes_despite_stale_peers(honest):
     us = hospital(visits(6000, 10), honest)
     for seed in range(3):

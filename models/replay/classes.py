@@ -1,0 +1,64 @@
+"""What each class's patients look like, for a stream that brings its classes one after another.
+
+Curvature remembers only the records near a boundary between classes, and a file sorted by outcome shows no
+boundary until it is too late. A mean and a covariance for each class do not depend on the order.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from wardmesh.models.classifier import State
+from wardmesh.models.encoding import Encoding, Floats, Indices
+from wardmesh.models.replay.curvature import Axes, Curvature
+from wardmesh.models.replay.memory import Memory
+
+_OVERDUE = 15  # records of a class that were to be expected since its last one
+_FADING_RECORDS = 30_000
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    moments: Curvature
+    """With a class for each output, and each record weighing 1."""
+    since: Floats
+    """How many records have come since each class last did."""
+
+    @classmethod
+    def empty(cls, encoding: Encoding) -> Self:
+        nothing = np.zeros((1, len(encoding.schema.classes)), np.float32)
+        return cls(Curvature.of(np.zeros((1, encoding.width), np.float32), nothing), nothing[0])
+
+    @property
+    def one_has_stopped(self) -> bool:
+        return bool((self.since * self.moments.mass > _OVERDUE * self.moments.mass.sum()).any())
+
+    def after(self, features: Floats, labels: Indices) -> Self:
+        members = np.eye(len(self.since), dtype=np.float32)[labels]
+        faded = self.moments * (_FADING_RECORDS / (_FADING_RECORDS + len(labels)))
+        return type(self)(
+            faded + Curvature.of(features, members), (self.since + len(labels)) * ~members.any(axis=0)
+        )
+
+    def replayed(self, memory: Memory, rows: int, rng: np.random.Generator) -> Memory:
+        """A memory like that one, learned anew from rows of all classes in their true proportions."""
+        records, axes = float(self.moments.mass.sum()), Axes.of(self.moments)
+        labels, drawn = [], []
+        for label, mass in enumerate(self.moments.mass):
+            count = round(rows * float(mass) / records)
+            spreads = np.sqrt(axes.values[label] / mass).reshape(-1, self.moments.size, 1)
+            noise = spreads * rng.standard_normal((*spreads.shape[:2], count), np.float32)
+            offsets = (axes.vectors[label] @ noise).reshape(spreads.size, count)
+            drawn.append(offsets[: self.moments.mean.shape[1]].T + self.moments.mean[label])
+            labels += [label] * count
+        fresh = Memory.empty(memory.expansion).learn(np.vstack(drawn), np.array(labels))
+        past = fresh.past.loosened(records / len(labels), np.ones(memory.expansion.width, np.float32))
+        return replace(fresh, past=past, records=records)
+
+    def state(self) -> State:
+        return {"moments": dict(vars(self.moments)), "since": self.since}
+
+    @classmethod
+    def from_state(cls, state: State, sources: Indices) -> Self:
+        return cls(Curvature(**state["moments"]).take(sources), state["since"])
