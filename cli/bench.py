@@ -23,7 +23,8 @@ def bench(
     out: Out = None,
     seeds: Annotated[int, Option(min=1, max=1000, help="How many, counting up from --seed.")] = 3,
     baseline_seeds: Annotated[
-        int | None, Option(min=1, max=1000, help="How many for the other strategies.  [default: --seeds]")
+        int | None,
+        Option(min=1, max=1000, help="How many for the baselines.  [default: --seeds; 1 in retention]"),
     ] = None,
     drift_by: Annotated[
         list[str] | None,
@@ -60,7 +61,8 @@ def bench(
         options.absolute() if scheduler else options,
         Runner(RUNS, jobs, scheduler),
         seeds=seeds,
-        baseline_seeds=baseline_seeds or seeds,
+        # Retention is the benchmark that people try first, and its baselines are most of its time.
+        baseline_seeds=baseline_seeds or (1 if name == "retention" else seeds),
         daemons=daemons,
         drift_by=tuple(drift_by or ()),
         differ_by=tuple(differ_by or ()),

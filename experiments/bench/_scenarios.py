@@ -55,14 +55,17 @@ def run_scenarios(
     if len(bench.plan.sites) > MAX_DETAILED_HOSPITALS:
         raise InputError(f"this benchmark takes up to {MAX_DETAILED_HOSPITALS} hospitals; lower --hospitals")
     broken = with_settings(generative(bench), **switched_off)
-    variants = bench.contenders | {f"{label(broken)}, {crippled}": broken}
+    control = f"{label(broken)}, {crippled}"
+    variants = bench.contenders | {control: broken}
     # Each hospital needs held-out rows of its own, which a separate test file cannot give.
     runs = {
         (scenario, name): replace(options, test=None, **changes)
         for scenario, changes in scenarios.items()
         for name, options in variants.items()
     }
-    done = studies(bench, runs, detail)
+    controls = {key: options for key, options in runs.items() if key[1] == control}
+    done = studies(bench, {key: options for key, options in runs.items() if key not in controls}, detail)
+    done |= studies(replace(bench, seeds=bench.baseline_seeds), controls, detail)
     if bench.daemons:
         ours = label(bench.options)
         real = {(scenario, f"{ours}, real daemons"): runs[scenario, ours] for scenario in scenarios}
