@@ -26,7 +26,8 @@ def run(bench: Bench) -> Section:
     return Section(
         "The share of synthetic rows",
         [
-            "At 0% the DSN sees only the newest batch: nothing of its own past, and nothing of its peers. "
+            "At 0% the DSN trains on the newest batch's rows alone. That cuts gan off from its past and its "
+            "peers, but not replay, whose memory and peers still reach the DSN through its linear model. "
             "The paper finds the best scores between 45% and 60%, and a decline beyond.",
             figures.scores_table("By the synthetic share", rows, references(bench), "Model, share"),
             figures.sweep("By the synthetic share (the paper's figure 13)", "Synthetic rows, %", lines),
