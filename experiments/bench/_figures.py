@@ -103,3 +103,11 @@ def group_curve(seeds: Iterable[Sequence[SiteResults]], which: Which) -> dict[fl
     ]
     batches = sorted({batch for sites in points for site in sites for batch in site})
     return {b: [averaged([site[b] for site in sites if b in site]) for sites in points] for b in batches}
+
+
+def size_curves(title: str, studies: Mapping[str, Sequence[Study]], which: Which) -> list[Chart]:
+    """For each strategy, whose name goes in `title`: a learning curve for each size of hospital."""
+    return [
+        sweep(title.format(name), "Batch", {size: group_curve(s, which) for size, s in by_size(each).items()})
+        for name, each in studies.items()
+    ]

@@ -17,20 +17,14 @@ PAPER = {
 
 
 def run(bench: Bench) -> Section:
-    sizes = {name: figures.by_size(each) for name, each in studies(bench, bench.contenders).items()}
+    done = studies(bench, bench.contenders)
+    sizes = {name: figures.by_size(each) for name, each in done.items()}
     rows = {
         f"{name}, {size}": figures.group_finals(seeds, "mesh")
         for name, groups in sizes.items()
         for size, seeds in groups.items()
     }
-    charts = [
-        figures.sweep(
-            f"As the batches arrive, {name} (the paper's figures 10 and 11)",
-            "Batch",
-            {size: figures.group_curve(seeds, "mesh") for size, seeds in groups.items()},
-        )
-        for name, groups in sizes.items()
-    ]
+    charts = figures.size_curves("As the batches arrive, {} (the paper's figures 10 and 11)", done, "mesh")
     return Section(
         "The full system",
         [

@@ -26,14 +26,7 @@ def run(bench: Bench) -> Section:
         name: figures.group_curve([list(each.results.sites.values()) for each in seeded], "mesh")
         for name, seeded in one.items()
     }
-    charts = [
-        figures.sweep(
-            f"Hospitals apart, {name} (the paper's figures 7 and 8)",
-            "Batch",
-            {size: figures.group_curve(seeds, "alone") for size, seeds in groups.items()},
-        )
-        for name, groups in sizes.items()
-    ]
+    charts = figures.size_curves("Hospitals apart, {} (the paper's figures 7 and 8)", apart, "alone")
     return Section(
         "Streaming, with no collaboration",
         [
