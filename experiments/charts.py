@@ -54,7 +54,7 @@ def _panels(chart: Chart) -> Figure:
     above, plot, below = 0.7, 1.9, 1.25 if slanted else 0.5
     height = above + down * (plot + below) + (down - 1) * 0.3
     figure = Figure((WIDTH, height))
-    figure.subplots_adjust(0.075, below / height, 0.985, 1 - above / height, 0.26, (below + 0.3) / plot)
+    figure.subplots_adjust(0.095, below / height, 0.985, 1 - above / height, 0.26, (below + 0.3) / plot)
     names = list(dict.fromkeys(series.name for panel in chart.panels for series in panel.series))
     free = [c for c in _PALETTE if c not in {_RESERVED.get(name) for name in names}] * len(names)
     colours = {name: _RESERVED.get(name) or free.pop(0) for name in names}
