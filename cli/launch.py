@@ -42,7 +42,8 @@ def launch(
     from wardmesh.experiments.plan import make_plan
     from wardmesh.experiments.report import summary
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     plan = make_plan(options)
     with claim(out, plan) as folder, launched(plan, folder, pace) as mesh:
         for note in plan.notes:

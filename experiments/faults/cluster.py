@@ -67,7 +67,12 @@ def environment(**variables: str) -> AbstractContextManager[object]:
 def scratch_cluster() -> Iterator[Cluster]:
     """In a temporary folder, with daemons that know `tally`."""
     path = os.pathsep.join(filter(None, [str(PLUGIN), os.environ.get("PYTHONPATH")]))
-    with tempfile.TemporaryDirectory() as root, environment(PYTHONPATH=path), Cluster(Path(root)) as cluster:
+    with (
+        tempfile.TemporaryDirectory() as root,
+        environment(PYTHONPATH=path),
+        patch.object(sys, "path", [*sys.path, str(PLUGIN)]),
+        Cluster(Path(root)) as cluster,
+    ):
         try:
             yield cluster
         except TimeoutError:

@@ -102,9 +102,8 @@ class Local:
     def restore(self, state: State) -> None:
         before = encoding_of(state["columns"])
         self.memory = Memory.from_state(state["memory"], Expansion(before), self.memory.expansion)
-        if "classes" in state:  # optional in format 1
-            sources = places(self.encoding.feature_keys, before.feature_keys)
-            self._classes = Classes.from_state(state["classes"], sources)
+        sources = places(self.encoding.feature_keys, before.feature_keys)
+        self._classes = Classes.from_state(state["classes"], sources)
         self.student = Student.from_state(state["student"], before, self.encoding)
         self.rows = RowNetwork(before, state["rows"]).under(self.encoding)
         self._moments = Moments(**state["moments"]).under(self._cells, Cells(before))

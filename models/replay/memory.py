@@ -27,6 +27,7 @@ from wardmesh.models.replay.linear import (
 USUAL_PRECISIONS = np.array([5.0, *[50.0] * GATES], np.float32)
 """The prior precision of a plain weight and of each gate's, until the records say otherwise."""
 _CONVICTION = 5.0  # in those precisions, counted in weights
+_RECORDS_A_WEIGHT = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,8 @@ class Memory:
 
     def _watch(self, expanded: Floats, targets: Floats) -> Self:
         """Loosen the past's hold wherever this batch and those just before it show that outcomes changed."""
-        if self.records < 100:
+        # Until then errors agree because the prior holds the weights back, and loosening would add to that.
+        if self.records < max(100, _RECORDS_A_WEIGHT * self.past.weights.size):
             return self
         residuals = targets - chances(scores_of(self.past.weights, expanded))
         curvature = self.past.curvature

@@ -33,7 +33,7 @@ def test_five_daemons_on_real_visits_come_close_to_pooled(data, tmp_path):
     )
     assert mesh >= max(alone, pooled - 0.010)
     assert "pooled" in done.stdout
-    assert "<svg" in (tmp_path / "report.html").read_text()
+    assert "image/svg" in (tmp_path / "report.html").read_text()
 
     node = tmp_path / "nodes" / "site2"
     status = json.loads(wardmesh("status", node, "--json").stdout)

@@ -165,7 +165,7 @@ def test_the_schema_can_gain_a_column_and_a_category_while_peers_lag(honest):
     assert quality(lagging) > 0.8
 
 
-def test_a_wide_schema_with_many_classes_learns_in_blocks():
+def test_a_wide_schema_with_many_classes_learns_in_blocks_and_takes_no_shrinkage_for_change():
     columns = {f"c{n}": {"type": "number", "range": [-4, 4]} for n in range(120)}
     schema = Schema(name="wide", label="y", classes=list("abcd"), columns=columns)
     values = np.random.default_rng(0).normal(size=(2000, 120)).astype(np.float32).clip(-4, 4)
