@@ -1,6 +1,7 @@
 """The running node: an event loop that moves bytes, with one thread for training and one for intake."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -44,11 +45,13 @@ def run(path: Path) -> None:
             f"{setup.folder.schema}: a feed may deliver a record twice, so it needs an `id` column"
         )
     # The loop must get the interpreter back from the training thread soon, to answer and to send heartbeats.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0003)
     with setup.folder.lock():
         setup.folder.live.unlink(missing_ok=True)
         try:
-            uvloop.run(Daemon(setup).run())
+            daemon = Daemon(setup)
+            gc.freeze()  # a collection that scans all that was imported would hold up every request
+            uvloop.run(daemon.run())
         finally:
             setup.folder.live.unlink(missing_ok=True)
 

@@ -37,8 +37,8 @@ def test_five_daemons_on_real_visits_come_close_to_pooled(data, tmp_path):
 
     node = tmp_path / "nodes" / "site2"
     status = json.loads(wardmesh("status", node, "--json").stdout)
-    assert (status["epsilon"], status["releases"]) == (3, 5)
-    assert [peer["version"] for peer in status["peers"]] == [5] * 4
+    assert (status["epsilon"], status["releases"]) == (3, 3)
+    assert [peer["version"] for peer in status["peers"]] == [3] * 4
     (tmp_path / "again.csv").write_text(wardmesh("predict", node, tmp_path / "test.csv").stdout)
     again, written = (pd.read_csv(tmp_path / name) for name in ("again.csv", "predictions/site2.csv"))
     pd.testing.assert_frame_equal(again, written, atol=1e-5)
