@@ -33,7 +33,7 @@ def ask(
     from wardmesh.node.folder import Setup
     from wardmesh.node.store.cases import patients_of
     from wardmesh.streams.errors import InputError
-    from wardmesh.streams.export import write_csv
+    from wardmesh.streams.export import prediction_columns, write_csv
     from wardmesh.streams.files import read_file
 
     setup = Setup.load(folder)
@@ -53,7 +53,7 @@ def ask(
             )
         )
     answers = list(asking.ask(setup, records.values, patients, wait, getpass.getuser()))
-    columns = [f"{prefix}p_{name}" for prefix in ("", "alone_") for name in schema.classes]
+    columns = prediction_columns(schema)
     for place, answer in enumerate(answers):
         frame = pd.DataFrame(np.hstack([answer.together, answer.alone]), columns=columns)
         frame["voters"] = [" ".join(names) for names in answer.verdict.voters(len(frame))]

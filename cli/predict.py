@@ -28,14 +28,14 @@ def predict(
 
     from wardmesh.node.folder import Setup
     from wardmesh.node.store import versions
-    from wardmesh.streams.export import write_csv
+    from wardmesh.streams.export import prediction_columns, write_csv
     from wardmesh.streams.files import read_chunks
 
     setup = Setup.load(folder)
     with setup.folder.open() as database:
         version = versions.load(database, model)
     schema, both = version.schema, (version.model.mesh, version.model.alone)
-    names = [f"{prefix}p_{name}" for prefix in ("", "alone_") for name in schema.classes]
+    names = prediction_columns(schema)
     doubtful: Counter[str] = Counter()
     # A column in the wrong unit shows only at the end, and then no row's answer may have been given.
     with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as held:

@@ -17,10 +17,14 @@ from wardmesh.streams.schema import Schema
 STOP_S = 10.0
 
 
-def free_addresses(count: int) -> list[str]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+        return [each.getsockname()[1] for each in sockets]
+
+
+def free_addresses(count: int) -> list[str]:
+    return [f"127.0.0.1:{port}" for port in free_ports(count)]
 
 
 def found_mesh(configs: Mapping[Path, NodeConfig], consortium: Consortium, schema: Schema) -> None:

@@ -13,6 +13,7 @@ from wardmesh.experiments.member import Trace
 from wardmesh.experiments.plan import Plan
 from wardmesh.models.classifier import Classifier, Probabilities
 from wardmesh.models.metrics import mean_of
+from wardmesh.streams.export import prediction_columns
 from wardmesh.streams.records import UNLABELLED
 
 Which = Literal["alone", "mesh", "pooled"]
@@ -114,7 +115,7 @@ def evaluate(
             mesh, mesh_scores = _sit(exam, model.mesh if model else None, absent)
         alone, alone_scores = _sit(exam, model.alone if model else None, absent)
         if predictions:
-            columns = [f"{prefix}p_{each}" for prefix in ("", "alone_") for each in plan.schema.classes]
+            columns = prediction_columns(plan.schema)
             predictions(name, DataFrame(np.hstack([mesh, alone]), columns=columns))
         sites[name] = SiteResults(
             records=len(site.labelled),

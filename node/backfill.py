@@ -8,6 +8,7 @@ from pathlib import Path
 from wardmesh.node import schedule
 from wardmesh.node.engine import Engine
 from wardmesh.node.folder import InUse, Setup, require_reviewed
+from wardmesh.node.store.backlog import count_to_learn
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.intake import Intake, Receipt
 from wardmesh.node.store.memory import require_same_schema
@@ -30,17 +31,15 @@ def store_history(database: Database, setup: Setup, path: Path, progress: Progre
 
 def learn_history(database: Database, setup: Setup, progress: Progress) -> None:
     """A running daemon does the work, and this watches. Otherwise the release leaves when it next starts."""
-    total = max(1, _to_learn(database))
-    while _to_learn(database):
+    left = total = count_to_learn(database)
+    while left:
         with suppress(InUse), setup.folder.lock():
             engine = Engine(database, setup, time.time())
-            while engine.learn(time.time()):
-                progress(1 - _to_learn(database) / total)
+            while learned := engine.learn(time.time()):
+                left = max(0, left - learned)
+                progress(1 - left / total)
             if database.fact("backfilling") and engine.may_release():
                 schedule.close_backfill(engine, time.time())
             engine.settle(time.time())
-        progress(max(0.0, 1 - _to_learn(database) / total))
-
-
-def _to_learn(database: Database) -> int:
-    return int(database.value("SELECT count(*) FROM records WHERE learned = 0 AND label >= 0"))
+        left = count_to_learn(database)
+        progress(max(0.0, 1 - left / total))

@@ -15,6 +15,7 @@ from wardmesh.node.scoring import periods
 from wardmesh.node.scoring.drift import Profile
 from wardmesh.node.scoring.performance import Scored, shows_harm
 from wardmesh.node.store import versions
+from wardmesh.node.store.backlog import count_to_learn
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.journal import current_epoch
 
@@ -79,7 +80,7 @@ def read_status(setup: Setup, database: Database, live: Live | None) -> Status:
         running=live is not None,
         address=live.address if live else None,
         records_learned=counts.get("learned", 0),
-        records_to_learn=database.value("SELECT count(*) FROM records WHERE learned = 0 AND label >= 0"),
+        records_to_learn=count_to_learn(database),
         records_awaiting_label=database.value("SELECT count(*) FROM records WHERE label < 0"),
         counts=counts,
         local_only_share=counts.get("local_only", 0) / closed if closed else None,

@@ -26,6 +26,11 @@ def to_frame(records: Records, schema: Schema) -> pd.DataFrame:
     return pd.DataFrame(parts)
 
 
+def prediction_columns(schema: Schema) -> list[str]:
+    """Each class's probability from the mesh model, and then alone."""
+    return [f"{prefix}p_{name}" for prefix in ("", "alone_") for name in schema.classes]
+
+
 def write_csv(frame: pd.DataFrame, stream: IO[bytes], header: bool = True) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which our reader drops."""
     if header:

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from numpy.typing import NDArray
 
+from wardmesh.experiments.daemons import free_ports
 from wardmesh.experiments.rivals.environment import Environment
 from wardmesh.experiments.rivals.flower_job import Job, Weights
 from wardmesh.experiments.rivals.processes import Cost, Processes, processes
@@ -61,7 +62,7 @@ def run_flower(
 
 
 def _start_classic(running: Processes, environment: Environment, sites: int) -> None:
-    port = _free_port()
+    port = free_ports(1)[0]
     command = [environment.program("python"), "-m", "app.job.flower_classic", port]
     running.start("server", command)
     running.wait(_listening(port))
@@ -70,7 +71,7 @@ def _start_classic(running: Processes, environment: Environment, sites: int) -> 
 
 
 def _start_superlink(running: Processes, environment: Environment, sites: int) -> None:
-    port, folder = _free_port(), running.folder
+    port, folder = free_ports(1)[0], running.folder
     certificate = folder / "tls.crt"
     components = {"serverapp": "job.flower_apps:server", "clientapp": "job.flower_apps:client"}
     project = {
@@ -101,16 +102,11 @@ def _start_superlink(running: Processes, environment: Environment, sites: int) -
             environment.program("flower-supernode"),
             f"--superlink={HOST}:{port}",
             f"--root-certificates={certificate}",
-            f"--port={_free_port()}",
+            f"--port={free_ports(1)[0]}",
             f"--node-config=site={site}",
         ]
         running.start(f"site{site}", command, sites="itself")
     running.start("submit", [environment.program("flwr"), "run", "app", "own"])
-
-
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 def _listening(port: int) -> Callable[[], bool]:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBytes, StrictInt, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBytes, StrictInt
 
 from wardmesh.models.averaging.masking import MAX_MAGNITUDE, TRAILER, require_usable
 from wardmesh.models.averaging.shamir import SECRET_BYTES
+from wardmesh.models.bodies import parsed
 from wardmesh.models.strategy import Message, Rejected
 from wardmesh.models.tensors import checked
 
@@ -108,12 +109,7 @@ class Terms:
     masked: bool
 
     def read(self, message: Message) -> Body:
-        if message.kind not in BODIES:
-            raise Rejected("a round has no such kind of message")
-        try:
-            body = BODIES[message.kind].model_validate(message.body)
-        except ValidationError as error:
-            raise Rejected(f"malformed {message.kind}: {error.errors()[0]['msg']}") from None
+        body = parsed(message, BODIES, "a round has no such kind of message")
         if body.round.step >= self.rounds:
             raise Rejected("the sender runs more rounds a window; agree on the settings")
         if isinstance(body, Offer | Shared) and body.revision != self.revision:

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, StrictBool, StrictBytes, StrictStr, ValidationError
+from pydantic import Field, StrictBool, StrictBytes, StrictStr
 
 from wardmesh.models.averaging.messages import MAX_MEMBERS, Count
+from wardmesh.models.bodies import parsed
 from wardmesh.models.classifier import State
 from wardmesh.models.forest.inspection import inspected
 from wardmesh.models.forest.trees import Grove
-from wardmesh.models.strategy import Message, Rejected
+from wardmesh.models.strategy import Message
 from wardmesh.streams.documents import Document
 from wardmesh.streams.schema import MAX_COLUMNS
 
@@ -53,12 +54,7 @@ BODIES: dict[str, type[Offer | Request | Delivery]] = {"offer": Offer, "request"
 
 
 def read(message: Message, classes: int) -> Offer | Request | Delivery:
-    if message.kind not in BODIES:
-        raise Rejected("forests have no such kind of message")
-    try:
-        body = BODIES[message.kind].model_validate(message.body)
-    except ValidationError as error:
-        raise Rejected(f"malformed {message.kind}: {error.errors()[0]['msg']}") from None
+    body = parsed(message, BODIES, "forests have no such kind of message")
     if isinstance(body, Delivery):
         return body.model_copy(update={"grove": inspected(body.grove, classes)})
     return body

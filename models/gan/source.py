@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictInt
 
+from wardmesh.models.bodies import validated
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Key
 from wardmesh.models.gan.duel import Counts
@@ -39,10 +40,7 @@ class Source:
 
     @classmethod
     def read(cls, body: State, generator: Generator) -> Self:
-        try:
-            release = _Release.model_validate(body)
-        except ValidationError as error:
-            raise Rejected(f"malformed release: {error.errors()[0]['msg']}") from None
+        release = validated(_Release, "release", body)
         if len(release.counts) != len(generator.encoding.schema.classes) or not any(release.counts):
             raise Rejected("a release has a count for each class, and not all are zero")
         shapes = {"weights": (generator.layers_for(release.cells).size,)}

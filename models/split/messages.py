@@ -3,9 +3,10 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import StrictBool, ValidationError
+from pydantic import StrictBool
 
 from wardmesh.models.averaging.messages import Count, Names
+from wardmesh.models.bodies import parsed
 from wardmesh.models.mlp import Layers
 from wardmesh.models.strategy import Message, Rejected
 from wardmesh.models.tensors import checked
@@ -69,12 +70,7 @@ BODIES: dict[str, type[Phase | Top]] = {b.kind: b for b in (Activations, Logits,
 
 
 def read(message: Message, top: Layers, steps: int) -> Phase | Top:
-    if message.kind not in BODIES:
-        raise Rejected("split learning has no such kind of message")
-    try:
-        body = BODIES[message.kind].model_validate(message.body)
-    except ValidationError as error:
-        raise Rejected(f"malformed {message.kind}: {error.errors()[0]['msg']}") from None
+    body = parsed(message, BODIES, "split learning has no such kind of message")
     shape: tuple[int, ...] = (top.size,)
     if isinstance(body, Phase):
         if body.step >= steps:

@@ -26,6 +26,11 @@ class Batch:
     seqs: list[int]
 
 
+def count_to_learn(database: Database) -> int:
+    """It reads the whole backlog's index, so it is not for every batch."""
+    return int(database.value(f"SELECT count(*) FROM {_TO_LEARN}"))
+
+
 class Backlog:
     def __init__(self, database: Database, schema: Schema) -> None:
         self._database = database

@@ -1,0 +1,24 @@
+"""The check of a peer's message against the model of its kind."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from wardmesh.models.strategy import Message, Rejected
+
+B = TypeVar("B", bound=BaseModel)
+
+
+def parsed(message: Message, bodies: Mapping[str, type[B]], unknown: str) -> B:
+    """Its body, as the model for its kind. `unknown` is the reason to give for any other kind."""
+    if message.kind not in bodies:
+        raise Rejected(unknown)
+    return validated(bodies[message.kind], message.kind, message.body)
+
+
+def validated(model: type[B], kind: str, body: object) -> B:
+    try:
+        return model.model_validate(body)
+    except ValidationError as error:
+        raise Rejected(f"malformed {kind}: {error.errors()[0]['msg']}") from None
