@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from wardmesh.experiments.options import RunOptions
-from wardmesh.experiments.sources import Source, load_source, load_test
+from wardmesh.experiments.sources import TRIAGE_SCORES, Source, load_source, load_test
 from wardmesh.experiments.splits import assign, patient_codes, positions, stream_order
 from wardmesh.models.classifier import Classifier
-from wardmesh.models.dsn_training import fit_dsn
+from wardmesh.models.metrics import Ranking
 from wardmesh.models.privacy.ledger import DEFAULT_RELEASES_PER_PATIENT, Budget
 from wardmesh.models.registry import strategy_named
 from wardmesh.streams.errors import InputError
@@ -20,7 +21,7 @@ from wardmesh.streams.records import UNLABELLED, Records
 from wardmesh.streams.replay import Replay
 from wardmesh.streams.schema import Schema
 
-__all__ = ["Plan", "RunOptions", "Site", "make_plan"]
+__all__ = ["Plan", "RunOptions", "Site", "TriageScore", "make_plan"]
 
 TEST_SHARE = 0.2
 MAX_DEFAULT_WINDOWS = 5
@@ -43,6 +44,15 @@ class Site:
         return self.replay.records[self.replay.records.labels != UNLABELLED]
 
 
+@dataclass(frozen=True)
+class TriageScore:
+    """How well a score that hospitals already use ranks the test rows that have it."""
+
+    rows: int
+    auroc: float | None
+    auprc: float | None
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     schema: Schema
@@ -50,6 +60,8 @@ class Plan:
     test: Records
     test_is_held_out: bool
     """False where the user gave the test rows."""
+    triage_scores: Mapping[str, TriageScore]
+    """Those that the table has, on the held-out rows."""
     strategy: str
     settings: Mapping[str, Any]
     budget: Budget | None
@@ -68,6 +80,8 @@ class Plan:
     @cached_property
     def pooled_model(self) -> Classifier:
         """The reference: one DSN trained on all of those. It is trained when first asked for."""
+        from wardmesh.models.dsn_training import fit_dsn  # it needs torch, which some strategies do not
+
         return fit_dsn(self.schema, self.pooled, self.seed)
 
     def without(self, names: Collection[str]) -> Self:
@@ -117,6 +131,7 @@ def make_plan(options: RunOptions) -> Plan:
         sites=sites,
         test=test,
         test_is_held_out=options.test is None,
+        triage_scores=_triage_scores(source, held),
         strategy=options.strategy,
         settings=options.settings,
         budget=None if options.no_privacy else Budget(options.epsilon, releases_per_patient=per_patient),
@@ -167,6 +182,17 @@ def _site(
         held_out=np.searchsorted(np.flatnonzero(held), rows[is_held]),
         held_out_batches=np.append(replay.arrives, options.batches - 1)[next_arrival],
     )
+
+
+def _triage_scores(source: Source, held: NDArray[np.bool_]) -> dict[str, TriageScore]:
+    scores, labels = {}, source.records.labels[held]
+    for column, name in TRIAGE_SCORES.items():
+        if column in source.extra and len(source.schema.classes) == 2:
+            points = np.asarray(pd.to_numeric(source.extra[column][held], errors="coerce"), np.float64)
+            if (known := np.isfinite(points) & (labels != UNLABELLED)).any():
+                ranking = Ranking.of(labels[known] == 1, points[known])
+                scores[name] = TriageScore(int(known.sum()), ranking.auroc(), ranking.auprc())
+    return scores
 
 
 def _overlap(training: Records, test: Records) -> list[str]:

@@ -12,15 +12,18 @@ from wardmesh.experiments.options import Rows, RunOptions
 from wardmesh.streams.cohort import synthetic_cohort
 from wardmesh.streams.documents import validate
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.files import absent_columns, read_file
+from wardmesh.streams.files import absent_columns, explained, open_table, read_file
 from wardmesh.streams.mimic import mimic_task
 from wardmesh.streams.records import UNLABELLED, Records
 from wardmesh.streams.schema import Schema, fold
+from wardmesh.streams.tables import locate
 from wardmesh.streams.validation import Checked, Purpose, check_frame
 
 COHORT_VISITS = 50_000
 COHORT_HOSPITALS = 5
 DEFAULT_OUTCOME = "hospitalization"
+TRIAGE_SCORES = {"score_ESI": "ESI", "score_NEWS": "NEWS", "score_MEWS": "MEWS"}
+"""By their columns in a prepared table. Higher is sicker."""
 
 Texts = NDArray[np.object_]
 Wanted = tuple[str | None, ...]
@@ -33,7 +36,7 @@ class Source:
     schema: Schema
     records: Records
     extra: dict[str, Texts]
-    """As text: the id, the patient, and the columns that `--split` and `--order` name."""
+    """As text: the id, the patient, triage scores, and the columns that `--split` and `--order` name."""
     notes: list[str]
     hospitals: Texts | None = None
     """Each record's hospital, where the source itself says."""
@@ -56,7 +59,7 @@ def load_source(options: RunOptions) -> Source:
     if options.outcome:
         schema = validate(Schema, schema.model_dump() | {"label": options.outcome}, "--outcome")
     if options.data is not None:
-        return _table("the data", options.data, schema, extra)
+        return _table("the data", options.data, schema, (*extra, *_score_columns(options.data, schema)))
     return _sites(options, schema, extra)
 
 
@@ -84,7 +87,7 @@ def _cohort(options: RunOptions, extra: Wanted) -> Source:
     schema, frame = synthetic_cohort(
         visits, hospitals, options.seed_of_data, options.outcome or DEFAULT_OUTCOME
     )
-    source = _table("the built-in cohort", frame, schema, (*extra, "hospital"))
+    source = _table("the built-in cohort", frame, schema, (*extra, *TRIAGE_SCORES, "hospital"))
     return replace(source, hospitals=source.extra["hospital"])
 
 
@@ -164,6 +167,13 @@ def _absent(rows: Rows, schema: Schema) -> frozenset[str]:
         return absent_columns(rows, schema)
     present = {fold(str(name)) for name in rows.columns}
     return frozenset(name for name in schema.recorded if fold(name) not in present)
+
+
+def _score_columns(rows: Rows, schema: Schema) -> list[str]:
+    if isinstance(rows, Path):
+        with explained(rows):
+            return list(locate(TRIAGE_SCORES, open_table(rows, schema)))
+    return [column for column in TRIAGE_SCORES if column in rows.columns]
 
 
 def _label(name: str, rows: Rows) -> str:
