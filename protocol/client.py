@@ -1,8 +1,10 @@
 """aiomqtt on a socket that we have already secured, with limits on what the broker can make it do.
 
-This is the only module that reaches under aiomqtt's and paho's public faces. As they come, they connect in
-the default thread pool, where mute peers hold up the rest; lose the reason for a refusal; leave sockets open
-after a timeout; and read packets of any size, at any rate, into a queue without a bound.
+As they come, aiomqtt and paho connect in the default thread pool, where mute peers hold up the rest; lose the
+reason for a refusal; leave sockets open after a timeout; and read packets of any size, at any rate, into a
+queue without a bound. So this module, and no other, takes aiomqtt's paho client and drives it through paho's
+callbacks for an external event loop. paho has no public way to take a socket, to see a packet before it is
+parsed, or to close without a last write: those private names are why pyproject.toml holds both versions.
 """
 
 import asyncio
@@ -16,6 +18,7 @@ import aiomqtt
 from paho.mqtt import client as paho
 from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.properties import VariableByteIntegers
+from paho.mqtt.reasoncodes import ReasonCode
 
 from wardmesh.protocol.errors import Dropped, Malformed, Reason
 from wardmesh.protocol.pacing import Allowance
@@ -87,56 +90,64 @@ class Client(aiomqtt.Client):
             "broker",
             identifier=name,
             protocol=aiomqtt.ProtocolVersion.V5,
-            keepalive=KEEPALIVE_S,
             logger=_silent,
             timeout=float("inf"),
         )
         self._wire = _Wire(secured, max_packet_bytes)
         self._allowance, self._deliver = allowance, on_message
+        self._events = asyncio.get_running_loop()
         self._resume: asyncio.TimerHandle | None = None
-        self._client._create_socket = lambda: self._wire  # type: ignore[method-assign,assignment,return-value]
-        self._client._packet_handle = self._handle_packet  # type: ignore[method-assign]
-        self.lost: asyncio.Future[Exception] = self._loop.create_future()
+        self._ping: asyncio.TimerHandle | None = None
+        self._answer: asyncio.Future[ReasonCode] = self._events.create_future()
+        self.lost: asyncio.Future[Exception] = self._events.create_future()
         """Why the connection ended."""
+        self._paho = self._client
+        self._paho._create_socket = lambda: self._wire  # type: ignore[method-assign,assignment,return-value]
+        self._paho._packet_handle = self._handle_packet  # type: ignore[method-assign]
+        self._paho.on_connect = self._answered
+        self._paho.on_disconnect = lambda *_: self._lose(ConnectionResetError())
+        self._paho.on_socket_open = lambda *_: self._listen()
+        self._paho.on_socket_close = self._closing
+        self._paho.on_socket_register_write = self._write_soon
 
     @property
     def silent_s(self) -> float:
         return time.monotonic() - self._wire.heard_at
 
     async def greet(self) -> None:
-        self._client_connect()
-        outcomes: list[asyncio.Future[Any]] = [self._connected, self.lost]
+        self._paho.connect("broker", keepalive=KEEPALIVE_S)
+        outcomes: list[asyncio.Future[Any]] = [self._answer, self.lost]
         await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
         if self.lost.done():
             raise self.lost.result()
-        self._connected.result()
+        if self._answer.result().is_failure:
+            raise aiomqtt.MqttCodeError(self._answer.result())
+        self._keep_alive()
 
     def close(self) -> None:
-        self._client._sock_close()
+        self._paho._sock_close()
         self._wire.close()
         # paho's objects refer to each other, and would keep large packets until the next full collection.
-        self._client._out_packet.clear()
-        self._client._in_packet["packet"] = bytearray()
-        if self._connected.done():
-            self._connected.exception()
+        self._paho._out_packet.clear()
+        self._paho._in_packet["packet"] = bytearray()
 
     def _lose(self, error: Exception) -> None:
         if not self.lost.done():
             self.lost.set_result(self._wire.error or error)
-        self._client._sock_close()
+        self._paho._sock_close()
 
     def _read(self) -> None:
         started = time.thread_time()
-        self._step(self._client.loop_read)
+        self._step(self._paho.loop_read)
         pause = self._allowance.charge(time.thread_time() - started + 20e-6)
         # Decrypted bytes that wait inside OpenSSL do not make the socket readable.
-        if self._client.socket() and (pause or self._wire.pending()):
-            self._loop.remove_reader(self._wire.fileno())
+        if self._paho.socket() and (pause or self._wire.pending()):
+            self._events.remove_reader(self._wire.fileno())
             self._wire.heard_at += pause
-            self._resume = self._loop.call_later(pause and max(pause, 0.02), self._listen)
+            self._resume = self._events.call_later(pause and max(pause, 0.02), self._listen)
 
     def _listen(self) -> None:
-        self._loop.add_reader(self._wire.fileno(), self._read)
+        self._events.add_reader(self._wire.fileno(), self._read)
         if self._wire.pending():
             self._read()
 
@@ -148,9 +159,9 @@ class Client(aiomqtt.Client):
 
     def _handle_packet(self) -> MQTTErrorCode:
         """Keep from paho what would stall it (long lists of properties) or make it queue answers."""
-        command, packet = self._client._in_packet["command"], self._client._in_packet["packet"]
+        command, packet = self._paho._in_packet["command"], self._paho._in_packet["packet"]
         if command in _ANSWERS and len(packet) <= _MAX_ANSWER_BYTES:
-            return paho.Client._packet_handle(self._client)
+            return paho.Client._packet_handle(self._paho)
         if command & ~_RETAIN != paho.PUBLISH:  # we subscribed at QoS 0
             self._wire.error = Malformed("its broker sent a packet that we did not ask for")
             raise self._wire.error
@@ -160,23 +171,20 @@ class Client(aiomqtt.Client):
         self._deliver(packet[2:topic_end].decode(), payload)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
-    def _on_disconnect(self, *_: Any, **__: Any) -> None:
-        self._lose(ConnectionResetError())
+    def _answered(self, client: Any, userdata: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
+        if not self._answer.done():
+            self._answer.set_result(reason)
 
-    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
-        self._listen()
-        self._misc_task = self._loop.create_task(self._misc_loop())
-
-    def _on_socket_close(self, client: Any, userdata: Any, sock: Any) -> None:
-        self._loop.remove_reader(sock.fileno())
-        for pending in (self._resume, self._misc_task):
+    def _closing(self, *_: Any) -> None:
+        self._events.remove_reader(self._wire.fileno())
+        for pending in (self._resume, self._ping):
             if pending:
                 pending.cancel()
 
-    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+    def _write_soon(self, *_: Any) -> None:
         # At once: aiomqtt defers this, by when the descriptor may be closed and belong to another socket.
-        self._loop.add_writer(sock.fileno(), self._step, client.loop_write)
+        self._events.add_writer(self._wire.fileno(), self._step, self._paho.loop_write)
 
-    async def _misc_loop(self) -> None:
-        while not self._client.loop_misc():  # noqa: ASYNC110 (paho's keepalive has to be polled)
-            await asyncio.sleep(KEEPALIVE_S / 10)
+    def _keep_alive(self) -> None:
+        if self._paho.loop_misc() == MQTTErrorCode.MQTT_ERR_SUCCESS:
+            self._ping = self._events.call_later(KEEPALIVE_S / 10, self._keep_alive)
