@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# The pinned torch and numpy have no builds for Python 3.15, which gets the newest releases instead.
+PINS = $(shell $(BIN)/python -c 'import sys; print("--constraint constraints.txt" * (sys.version_info < (3, 15)))')
+INSTALL = $(BIN)/python -m pip install --quiet $(PINS)
 
 .PHONY: demo test lint pins
 
