@@ -88,6 +88,10 @@ class SetTimer:
 Effects = Sequence[Send | SetTimer]
 
 
+class Fixed(dict[str, Any]):
+    """A part of a strategy's state that is replaced, never changed. While it stays, the store skips it."""
+
+
 class Rejected(Exception):
     """A peer's message is malformed. The strategy is as it was; the driver counts it and goes on."""
 
@@ -151,7 +155,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def state(self) -> dict[str, State]:
-        """Everything learned, in named parts that are stored apart."""
+        """Everything learned, in named parts that are stored apart. A large one had best be `Fixed`."""
 
     @abstractmethod
     def restore(self, state: Mapping[str, State], schema: Schema) -> None:

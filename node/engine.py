@@ -39,7 +39,8 @@ class Engine:
         self._backlog = Backlog(database, setup.schema)
         self._monitor = Monitor(database, setup)
         self._schema_id = database.schema_id(setup.schema)
-        self.version = versions.load(database) if versions.latest(database) else None
+        latest = versions.latest(database)
+        self.version = versions.load(database, latest) if latest else None
         """The latest model, whether or not an older one is pinned."""
         self._saved = self.strategy.model()
         self.unsettled = True
@@ -164,15 +165,18 @@ class Engine:
                 self.version = versions.save(self.database, model, self._schema_id, now)
             self.database.note(settled=now, peer_weights=dict(self.strategy.peer_weights()))
         self._saved = model
-        if self._unscrubbed:
-            self.database.scrub()
-        self.unsettled = self._unscrubbed = False
+        self.unsettled = False
+        self.scrub()
+
+    def scrub(self) -> None:
+        """If a reader is in the way, this must be called again."""
+        self._unscrubbed = self._unscrubbed and not self.database.try_scrub()
 
     @contextmanager
     def commit(self, effects: Effects, now: float) -> Iterator[None]:
         """The transaction of one event. The caller adds its own part."""
         with self.database.transaction():
-            self._memory.keep(self.strategy, self._schema_id)
+            self._unscrubbed |= self._memory.keep(self.strategy, self._schema_id)
             for effect in effects:
                 if isinstance(effect, Send):
                     if self.budget:

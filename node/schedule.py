@@ -49,8 +49,8 @@ def follow_jump(database: Database, seconds: float, unnoticed: tuple[float, floa
     jump = {"by": seconds, "from": unnoticed[0], "to": unnoticed[1]}
     earlier = "arrived NOT BETWEEN :from AND :to"
     with database.transaction():
-        database.execute(f"UPDATE records SET due = due + :by WHERE due > 0 AND {earlier}", jump)
-        database.execute(f"UPDATE records SET arrived = arrived + :by WHERE {earlier}", jump)
+        database.execute(f"UPDATE OR FAIL records SET due = due + :by WHERE due > 0 AND {earlier}", jump)
+        database.execute(f"UPDATE OR FAIL records SET arrived = arrived + :by WHERE {earlier}", jump)
         database.execute(f"UPDATE labels SET arrived = arrived + :by WHERE {earlier}", jump)
         database.execute("UPDATE timers SET at = at + :by", {"by": seconds})
 

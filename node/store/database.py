@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from wardmesh.streams.schema import Schema
 
 # A writer may have to wait while another stores a file of millions of rows.
 BUSY_SECONDS = 3600
+_SCRUB_WAIT_MS = 20
 
 _REMEDIES = {
     "SQLITE_FULL": "the disk is full; free some space and start again. All that was acknowledged is stored",
@@ -116,9 +118,19 @@ class Database:
             self.execute("BEGIN")
             yield
 
+    def try_scrub(self) -> bool:
+        """Empty the write-ahead log, which still holds the pages of deleted records, unless it is in use."""
+        # SQLite keeps writers out while it waits for readers, and a backup may read for minutes.
+        self.execute(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
+        try:
+            return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self.execute(f"PRAGMA busy_timeout = {1000 * BUSY_SECONDS}")
+
     def scrub(self) -> None:
-        """Empty the write-ahead log, which still holds the pages of deleted records."""
-        self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        """The same, waiting for as long as others use the log."""
+        while not self.try_scrub():
+            time.sleep(0.1)
 
     def fact(self, name: str, default: Any = None) -> Any:
         found = self.value("SELECT value FROM facts WHERE name = ?", (name,))

@@ -70,7 +70,7 @@ def open_epoch(database: Database, folder: Folder) -> int:
         begin(folder)
     with database.transaction():
         epoch = 1 + int(max(current_epoch(database), database.fact("epoch_seen", 0)))
-        database.execute("UPDATE records SET releasable = 0")
+        database.execute("UPDATE OR FAIL records SET releasable = 0")
         database.note(epoch=epoch, halted=None)
         audit.record(database, "epoch opened", epoch=epoch)
     reconcile(database, folder)

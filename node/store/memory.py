@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from wardmesh.models.classifier import State
 from wardmesh.models.privacy.ledger import Budget
 from wardmesh.models.registry import strategy_named
-from wardmesh.models.strategy import Context, Strategy
+from wardmesh.models.strategy import Context, Fixed, Strategy
 from wardmesh.node.folder import Setup
 from wardmesh.node.store.database import Database
 from wardmesh.protocol.codec import pack, unpack
@@ -24,6 +24,7 @@ class Memory:
         # What was summed without noise must never pass for noised when consent is withdrawn.
         self._name = self._kind.name + (" without noise" if self._kind.private and not self.budget else "")
         self._digests: dict[str, bytes] = {}
+        self._fixed: dict[str, Fixed] = {}
 
     def recall(self, replaced: Mapping[str, State | None] = {}) -> Strategy:
         """The strategy as last committed, but for the `replaced` parts."""
@@ -41,20 +42,25 @@ class Memory:
         rows = self._database.rows(
             "SELECT part, schema, content FROM state WHERE strategy = ?", (self._name,)
         )
-        self._digests = {part: b"" for part, _, _ in rows}
+        self._digests, self._fixed = {part: b"" for part, _, _ in rows}, {}
         if rows:
             parts = {part: unpack(content, trusted=True) for part, _, content in rows} | dict(replaced)
             kept = {part: state for part, state in parts.items() if state is not None}
             strategy.restore(kept, self._database.schema(rows[0][1]))
         return strategy
 
-    def keep(self, strategy: Strategy, schema_id: int) -> None:
-        """Write the parts that changed, inside the caller's transaction."""
+    def keep(self, strategy: Strategy, schema_id: int) -> bool:
+        """Write the parts that changed, inside the caller's transaction.
+
+        Returns whether a `Fixed` one has gone, which may have held records.
+        """
         state = strategy.state()
         for part in self._digests.keys() - state.keys():
             self._database.execute("DELETE FROM state WHERE strategy = ? AND part = ?", (self._name, part))
             del self._digests[part]
         for part, content in state.items():
+            if content is self._fixed.get(part):
+                continue
             packed = pack(content)
             digest = hashlib.sha256(packed).digest()
             if digest != self._digests.get(part):
@@ -62,6 +68,9 @@ class Memory:
                     "INSERT OR REPLACE INTO state VALUES (?, ?, ?, ?)", (self._name, part, schema_id, packed)
                 )
                 self._digests[part] = digest
+        gone = any(state.get(part) is not content for part, content in self._fixed.items())
+        self._fixed = {part: content for part, content in state.items() if isinstance(content, Fixed)}
+        return gone
 
 
 def require_same_schema(database: Database, setup: Setup) -> None:
