@@ -18,6 +18,7 @@ import uvloop
 from wardmesh.node import membership
 from wardmesh.node.folder import Setup
 from wardmesh.node.live import Watch
+from wardmesh.node.mail import GATHER_S, Mail
 from wardmesh.node.receiving import Receiving
 from wardmesh.node.status import read_status
 from wardmesh.node.store.database import StorageError
@@ -25,7 +26,7 @@ from wardmesh.node.store.outbox import Departure
 from wardmesh.node.web.listener import Listener, Node
 from wardmesh.node.worker import Worker
 from wardmesh.protocol.errors import SetupError
-from wardmesh.protocol.mesh import Mesh, MeshSettings, Received
+from wardmesh.protocol.mesh import Mesh, MeshSettings
 from wardmesh.protocol.tasks import race
 from wardmesh.streams.errors import InputError
 
@@ -74,7 +75,7 @@ class Daemon:
             about=self.watch.about.model_dump(mode="json"),
         )
         self._training = ThreadPoolExecutor(1, "training")
-        self._mail: dict[object, Received] = {}
+        self._mail = Mail()
         self._http = Listener(
             Node(lambda: self.setup, self.watch.live, self.receiving, self.worker, self._training)
         )
@@ -105,14 +106,14 @@ class Daemon:
 
     async def _collect(self) -> None:
         while True:
-            messages = await self._mesh.receive()
-            self._mail.update((message.channel, message) for message in messages)
-            self._wake.set()
+            self._mail.add(await self._mesh.receive())
+            if self._mail.due():
+                self._wake.set()
 
     async def _work(self) -> None:
         while True:
             self._wake.clear()
-            messages, self._mail = list(self._mail.values()), {}
+            messages = self._mail.take()
             turn = await self._train(self.worker.turn, messages, self._mesh.peers())
             for departure in turn.departures:
                 self._send(departure)
@@ -121,9 +122,11 @@ class Daemon:
                     self._mesh.confirm(message)
                 else:
                     self._mesh.reject(message, rejection)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(turn.rest_s):
-                    await self._wake.wait()
+            self._mail.awaited = turn.awaited
+            if turn.rest_s and not self._mail.due():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(turn.rest_s, GATHER_S) if turn.awaited else turn.rest_s):
+                        await self._wake.wait()
 
     def _send(self, departure: Departure) -> None:
         def publish() -> None:

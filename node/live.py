@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from wardmesh.node.folder import Folder, Setup
 from wardmesh.node.store.database import StorageError
-from wardmesh.protocol.mesh import PeerState
+from wardmesh.protocol.peer import PeerState
 from wardmesh.protocol.roster import Card
 from wardmesh.streams.schema import Schema
 

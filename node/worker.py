@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wardmesh.node import asking, schedule
+from wardmesh.node import schedule
 from wardmesh.node.engine import Engine
 from wardmesh.node.folder import Setup
 from wardmesh.node.replayer import Replayer
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 class Turn:
     rejections: list[str | None]
     departures: list[Departure]
+    awaited: frozenset[str]
+    """The live peers whose messages the strategy needs to go on."""
     rest_s: float
     """How long there is nothing to do, unless a message or a record comes."""
 
@@ -37,6 +39,8 @@ class Worker:
         replay = None if self.engine.database.fact("replay_finished") else setup.config.replay
         self._replayer = Replayer(self.engine, replay) if replay else None
         self._started = self._settled = self._last_event = self._holds_noted = time.monotonic()
+        self._attended = self._started
+        """When it last looked for work other than answering peers."""
         self._greeted = False
         self._looked = time.time(), time.monotonic()
         self._holds: dict[str, object] = {}
@@ -57,19 +61,25 @@ class Worker:
         self._note_holds(peers)
         engine.act_on_decisions(now)
         engine.fire_timers(now)
-        asking.attend(engine, now)
+        if engine.strategy.name == "vote":
+            from wardmesh.node import asking
+
+            asking.attend(engine, now)
         if messages:
             self._last_event = time.monotonic()
         # Peers may be waiting for an answer, so that goes out before any more work.
+        alive = {peer.name for peer in peers if peer.connected and peer.alive}
         if departures := engine.outbox.departures():
-            return Turn(rejections, departures, 0.0)
+            awaited = engine.strategy.waiting_for() & alive
+            can_wait = awaited and time.monotonic() < self._attended + IDLE_S
+            return Turn(rejections, departures, awaited, QUIET_S if can_wait else 0.0)
+        self._attended = time.monotonic()
         if self._replayer and not self._replayer.finished:
-            alive = {peer.name for peer in peers if peer.connected and peer.alive}
             busy = self._has_greeted(peers, GREETING_S) and self._replayer.advance(engine, alive, now)
             rest_s = 0.0 if busy else QUIET_S
         else:
             rest_s = self._follow_clock(peers, now)
-        return Turn(rejections, engine.outbox.departures(), rest_s)
+        return Turn(rejections, engine.outbox.departures(), engine.strategy.waiting_for() & alive, rest_s)
 
     def _follow_clock(self, peers: Sequence[PeerState], now: float) -> float:
         engine = self.engine
@@ -90,6 +100,7 @@ class Worker:
         clock = time.monotonic()
         if not engine.unsettled:
             self._settled = clock
+            engine.scrub()
         elif not engine.version or clock >= min(self._last_event + QUIET_S, self._settled + STALEST_MODEL_S):
             engine.settle(now)
             self._settled = time.monotonic()
