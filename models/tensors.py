@@ -20,6 +20,6 @@ def checked(
         array = tensors[name]
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiu" or array.shape != tuple(shape):
             raise Rejected(f"tensor {name} is not an array of numbers of shape {tuple(shape)}")
-        if not (np.abs(array.astype(np.float64)) <= limit).all():
+        if not -limit <= float(array.min(initial=0)) <= float(array.max(initial=0)) <= limit:
             raise Rejected(f"tensor {name} has a value that is not finite or is beyond {limit:g}")
     return {name: tensors[name].astype(np.float32) for name in shapes}

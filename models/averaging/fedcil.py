@@ -55,6 +55,8 @@ class AuxiliaryGan(Learner):
     than it occurs, so that neither drawing rare classes more nor balanced consolidation distorts the risks.
     """
 
+    uses_past = True
+
     def __init__(self, encoding: Encoding, settings: FedCILSettings) -> None:
         super().__init__(encoding)
         self._settings = settings

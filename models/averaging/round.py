@@ -5,7 +5,7 @@ Nothing here waits. Each method closes a phase on the messages that have come, a
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -23,11 +23,13 @@ def digest(content: object) -> bytes:
     return hashlib.sha256(repr(content).encode()).digest()
 
 
-def average(updates: Iterable[Update]) -> Weights:
+def average(updates: Sequence[Update]) -> Weights:
     """What a server would make of plain updates."""
-    weights, counts = zip(*((update.weights, update.records) for update in updates), strict=True)
-    result: Weights = np.average(weights, axis=0, weights=counts).astype(np.float32)
-    return result
+    total, records = np.zeros(len(updates[0].weights)), 0
+    for update in updates:
+        total += update.weights * np.float64(update.records)
+        records += update.records or 0
+    return (total / records).astype(np.float32)
 
 
 class Round(BaseModel):

@@ -94,9 +94,8 @@ class Rounds:
             elif not self._close_phase(self.current, overdue):
                 break
             overdue = False
-        offers = [offer for name, offer in self._inbox[Offer.kind].items() if name != self.name]
-        if behind := [o.round for o in offers if o.holds < self._stamp and o.round > self.shared.round]:
-            self._help(max(behind))
+        if stuck := self._stuck():
+            self._help(max(stuck))
         self._drop_spent_updates()
         effects, self._effects = self._effects, {}
         return list(effects.values())
@@ -136,6 +135,14 @@ class Rounds:
             self.current = state["current"] and Round.model_validate(state["current"])
             for kind, held in state["inbox"].items():
                 self._inbox[kind] = {name: BODIES[kind].model_validate(body) for name, body in held.items()}
+
+    def _stuck(self) -> list[RoundId]:
+        """The rounds in which a peer needs our model: to start from, or in place of a vote we skipped."""
+        offers = [offer for name, offer in self._inbox[Offer.kind].items() if name != self.name]
+        rounds = [o.round for o in offers if o.holds < self._stamp and o.round > self.shared.round]
+        votes, ended = self._inbox[Vote.kind], self.shared.round
+        skipped = self.name not in votes or votes[self.name].round < ended
+        return rounds + [vote.round for vote in votes.values() if skipped and vote.round == ended]
 
     def _drop_spent_updates(self) -> None:
         """They are large, and would otherwise be stored again with every event."""
@@ -188,11 +195,24 @@ class Rounds:
                 )
             self._enter(round, Update.kind)
         elif round.phase == Update.kind and not round.agreed:
-            self._send(round.make_vote(self._of(Update.kind, round)))
-            self._enter(round, Vote.kind)
+            vote = round.make_vote(self._of(Update.kind, round))
+            if self._goes_without_saying(round, vote):
+                round.agreed = vote
+            else:
+                self._send(vote)
+                self._enter(round, Vote.kind)
         else:
             self._void(round)
         return True
+
+    def _goes_without_saying(self, round: Round, vote: Vote) -> bool:
+        """Everyone's plain update is in. If a peer saw otherwise, the next round's offers will show it.
+
+        A window's last round is always voted on, as those who contributed then delete their records.
+        """
+        more_follow = round.id.window == self.window and round.id.step + 1 < self.terms.rounds
+        everyone = set(vote.contributors) == set(round.members)
+        return more_follow and everyone and not round.secrets and not self._of(Vote.kind, round)
 
     def _result(self, round: Round, agreed: Vote) -> Weights | None:
         held = self._of(Update.kind, round)

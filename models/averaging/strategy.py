@@ -4,6 +4,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +15,7 @@ from wardmesh.models.averaging.rounds import Rounds
 from wardmesh.models.classifier import Classifier, Model, State
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.mlp import Weights
-from wardmesh.models.strategy import Context, Effects, Message, Rejected, Strategy, Window
+from wardmesh.models.strategy import Context, Effects, Fixed, Message, Rejected, Strategy, Window
 from wardmesh.streams.documents import Document, Duration
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
@@ -29,6 +30,9 @@ class RoundSettings(Document):
 
 class Learner(ABC):
     """A member's side of the learning. All that it shares is in the weights that it is handed."""
+
+    uses_past: ClassVar[bool] = False
+    """Whether `train` needs `past`, which costs storing each of this member's updates."""
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
@@ -86,7 +90,7 @@ class Averaging(Strategy):
         self._weights: dict[str, Weights] = {}
         """`alone`; `own`, this member's latest update; and `past`, its last of an earlier window."""
         self._alone_rounds = 0
-        self._saved: State = {}
+        self._saved = Fixed()
         self._served: tuple[Shared, Weights, Model] | None = None
 
     def learn(self, batch: Records) -> Effects:
@@ -146,9 +150,8 @@ class Averaging(Strategy):
 
     def state(self) -> dict[str, State]:
         tables = {"records": self._records, "waiting": self._waiting}
-        # The same object while they are unchanged, so that the store can skip by far the largest part.
         if any(self._saved.get(name, [None])[0] is not table.values for name, table in tables.items()):
-            self._saved = {name: [table.values, table.labels] for name, table in tables.items()}
+            self._saved = Fixed({name: [table.values, table.labels] for name, table in tables.items()})
         return {
             "records": self._saved,
             "local": {
@@ -192,7 +195,8 @@ class Averaging(Strategy):
     def train(self, start: Shared) -> Weights:
         rng = self._rng(start.number, self.context.name)
         own = self._learner.train(start.weights, self._weights.get("past"), self._records, start.number, rng)
-        self._weights["own"] = own
+        if self._learner.uses_past:
+            self._weights["own"] = own
         return own
 
     def refine(self, averaged: Weights, updates: Sequence[Update], number: int) -> Weights:

@@ -275,3 +275,23 @@ def test_a_malformed_message_is_rejected_and_changes_nothing(masked):
     with pytest.raises(Rejected):
         target["a"].receive(Message("b", "model", {**model, "weights": model["weights"] * np.nan}))
     assert pack(target["a"].state()) == before
+
+
+def test_plain_rounds_with_every_update_in_are_voted_on_only_at_the_end_of_the_window():
+    wards = Wards("fedavg", rounds=3, masked=False, order=np.random.default_rng(2))
+    wards.close(1, tables(1))
+    assert wards.finish() == 0
+    assert_agreed(wards, "abcde", "abcde", 3)
+    assert {body["round"] for body in wards.bodies("vote")} == {(1, 2)}
+
+
+def test_a_member_that_missed_an_update_gets_the_model_in_answer_to_its_vote():
+    wards = Wards("fedavg", rounds=2, masked=False)
+    wards.blocked = lambda sender, to, kind: (sender, to, kind) == ("e", "a", "update")
+    wards.close(1, tables(1))
+    wards.deliver()
+    assert (wards.shared("a")["number"], wards.shared("b")["number"]) == (0, 1)
+    wards.expire("a")
+    wards.deliver()
+    assert_agreed(wards, "a", "abcde", 1)
+    assert_agreed(wards, "bcde", "abcde", 2)
