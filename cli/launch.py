@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -37,7 +38,9 @@ def launch(
 
     With no data named, five hospitals replay the built-in synthetic cohort.
     """
+    from wardmesh.cli.main import invoke
     from wardmesh.experiments.folder import claim, write_run
+    from wardmesh.experiments.forks import Forks
     from wardmesh.experiments.launch import launched
     from wardmesh.experiments.plan import make_plan
     from wardmesh.experiments.report import summary
@@ -45,7 +48,7 @@ def launch(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     plan = make_plan(options)
-    with claim(out, plan) as folder, launched(plan, folder, pace) as mesh:
+    with claim(out, plan) as folder, launched(plan, folder, pace, partial(Forks, invoke)) as mesh:
         for note in plan.notes:
             print(note, file=sys.stderr)
         with _board(plan, mesh) as watcher:

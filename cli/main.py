@@ -5,6 +5,7 @@ import importlib
 import os
 import pkgutil
 import sys
+from collections.abc import Sequence
 
 import typer
 
@@ -32,8 +33,12 @@ def main() -> None:
             commands = getattr(importlib.import_module(f"wardmesh.cli.{module.name}"), "app", None)
             if commands:
                 app.add_typer(commands)
+    invoke(sys.argv[1:])
+
+
+def invoke(arguments: Sequence[str]) -> None:
     try:
-        app(prog_name="wardmesh")
+        app(arguments, prog_name="wardmesh")
     except Exception as error:
         from wardmesh.protocol.errors import SetupError
         from wardmesh.streams.errors import InputError

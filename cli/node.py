@@ -88,7 +88,7 @@ def run(folder: NodeDir, until_stdin_closes: Annotated[bool, Option(hidden=True)
     from wardmesh.node import daemon
 
     def stop_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        os.read(0, 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
     if until_stdin_closes:

@@ -38,6 +38,11 @@ def found_mesh(configs: Mapping[Path, NodeConfig], consortium: Consortium, schem
         save_consortium(Folder(path), consortium.model_copy(update={"members": peers}))
 
 
+def run_arguments(folder: Path) -> list[str]:
+    """A daemon's standard input closes when this process ends, even by SIGKILL, and it then stops."""
+    return ["run", str(folder), "--until-stdin-closes"]
+
+
 class Daemons:
     """Each logs to node.log in its folder."""
 
@@ -51,14 +56,17 @@ class Daemons:
         self.stop(list(self.processes))
 
     def start(self, folder: Path) -> None:
-        # Its standard input closes when this process ends, even by SIGKILL, and it then stops by itself.
         # In a session of its own it gets no Ctrl-C, which would cut its start-up short with a traceback.
-        command = [sys.executable, "-P", "-m", "wardmesh.cli", "run", str(folder), "--until-stdin-closes"]
+        command = [sys.executable, "-P", "-m", "wardmesh.cli", *run_arguments(folder)]
         self.stop([folder] if folder in self.processes else [])
         with (folder / "node.log").open("ab") as log:
             self.processes[folder] = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
             )
+
+    def status(self, folder: Path) -> int | None:
+        """How a daemon ended: its exit status, or minus the signal. None while it runs."""
+        return self.processes[folder].poll()
 
     def peak_mib(self, folder: Path) -> float:
         """The most memory that a daemon has held so far, as Linux counts it."""

@@ -87,7 +87,7 @@ class Launched:
     def revive(self) -> None:
         """Start again any daemon that has died. It goes on from its database."""
         for site, folder in self.folders.items():
-            status = self.daemons.processes[folder.path].poll()
+            status = self.daemons.status(folder.path)
             if status is None:
                 continue
             self._deaths[site] += 1
@@ -129,9 +129,8 @@ class Launched:
         )
 
 
-@contextmanager
-def launched(plan: Plan, out: Path, pace: float = 0.0) -> Iterator[Launched]:
-    """Daemons in `out`/nodes that replay the plan, a batch taking `pace` seconds at least."""
+def found_replays(plan: Plan, out: Path, pace: float = 0.0) -> dict[str, Folder]:
+    """Nodes in `out`/nodes that will replay the plan, a batch taking `pace` seconds at least."""
     if len(plan.sites) > MAX_DAEMONS:
         raise InputError(f"{len(plan.sites)} daemons are too many for one machine; use `wardmesh simulate`")
     folders = {site: Folder(out / "nodes" / site) for site in plan.sites}
@@ -144,10 +143,19 @@ def launched(plan: Plan, out: Path, pace: float = 0.0) -> Iterator[Launched]:
     found_mesh(configs, consortium, plan.schema.model_copy(update={"id": "row"} if numbered else {}))
     if plan.strategy == "vote":
         SharedKey.create(*folders.values())
-    with Daemons() as daemons, ExitStack() as stack:
-        for name, site in plan.sites.items():
-            site.replay.save(folders[name].path / REPLAY_FILE)
-            daemons.start(folders[name].path)
+    for name, site in plan.sites.items():
+        site.replay.save(folders[name].path / REPLAY_FILE)
+    return folders
+
+
+@contextmanager
+def launched(
+    plan: Plan, out: Path, pace: float = 0.0, starter: Callable[[], Daemons] = Daemons
+) -> Iterator[Launched]:
+    folders = found_replays(plan, out, pace)
+    with starter() as daemons, ExitStack() as stack:
+        for folder in folders.values():
+            daemons.start(folder.path)
         yield Launched(plan, folders, daemons, stack)
 
 

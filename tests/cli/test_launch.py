@@ -49,7 +49,8 @@ def test_a_daemon_killed_mid_replay_resumes_with_each_record_learned_once(option
     process = start([*options, "--pace", 1])
     north = Node(tmp_path / "run" / "nodes" / "north", None)
     until(lambda: (north.path / "node.log").exists() and north.status().records_learned)
-    next(child for child in process.children() if str(north.path) in child.cmdline()).kill()
+    log = str(north.path / "node.log")
+    next(child for child in process.children() if log in {each.path for each in child.open_files()}).kill()
     _, log = process.communicate(timeout=200)
     assert process.returncode == 0, log
     assert north.log.count("is running") == 2
