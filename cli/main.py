@@ -3,13 +3,18 @@
 import gc
 import importlib
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
-import wardmesh.cli
+MODULES = """
+    launch simulate bench prepare schema check analyze
+    node roster status dashboard predict ask evaluate models sample
+    releases report forget recovery
+"""
+"""Those with commands, in the order of the help: try it, run a node, use its model, account for it."""
 
 app = typer.Typer(
     help="Hospitals learn risk models together, with no coordinator and no patient record leaving.",
@@ -19,7 +24,25 @@ app = typer.Typer(
     # A traceback with its local variables could print records.
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"max_content_width": 120, "help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"wardmesh {version('wardmesh')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
@@ -28,11 +51,11 @@ def main() -> None:
         os.environ.setdefault(variable, "1")
     # Importing torch makes a million objects, which the collector would otherwise scan again and again.
     gc.set_threshold(50_000, 20, 20)
-    for module in pkgutil.iter_modules(wardmesh.cli.__path__):
-        if "main" not in module.name:
-            commands = getattr(importlib.import_module(f"wardmesh.cli.{module.name}"), "app", None)
-            if commands:
-                app.add_typer(commands)
+    for module in MODULES.split():
+        commands: typer.Typer = importlib.import_module(f"wardmesh.cli.{module}").app
+        for command in commands.registered_commands:  # or the help cuts them off at the margin
+            command.short_help = str(command.callback.__doc__).partition("\n")[0]
+        app.add_typer(commands)
     invoke(sys.argv[1:])
 
 
