@@ -7,10 +7,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from wardmesh.experiments.launch import found_replays
 from wardmesh.experiments.plan import Plan, RunOptions, make_plan
 from wardmesh.experiments.rivals.environment import ONE_THREAD, Environment
 from wardmesh.experiments.rivals.flower import Route, run_flower
@@ -29,6 +30,10 @@ HIDDEN = (104, 48)
 """About 100 KB of weights on the built-in cohort's columns."""
 BATCH = 64
 RATE = 0.01
+WARDMESH = (sys.executable, "-P", "-m", "wardmesh.cli")
+
+Start = Literal["launch", "run"]
+"""`launch` makes the data and the keys, then forks. `run` is one command a site, as in a hospital."""
 
 
 @dataclass(frozen=True)
@@ -44,16 +49,22 @@ class Contest:
     visits: int
     rounds: int
     seed: int
+    strategy: Literal["fedavg", "replay"] = "fedavg"
+    """`replay` has no rounds: each site makes one private release."""
+    masked: bool = False
 
     @cached_property
     def plan(self) -> Plan:
-        return make_plan(RunOptions(rows=self.visits, batches=1, seed=self.seed))
+        chosen: dict[str, Any] = {"strategy": self.strategy}
+        if self.strategy == "fedavg":
+            chosen |= {"settings": self.settings, "no_privacy": True}
+        return make_plan(RunOptions(rows=self.visits, batches=1, seed=self.seed, **chosen))
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Flower's FedAvg does not mask updates, slow down or penalise weights, so ours does none of that."""
+        """Flower's FedAvg does not slow down or penalise weights, so ours does neither."""
         training = {"hidden": HIDDEN, "batch_size": BATCH, "rate": RATE, "optimiser": "momentum"}
-        return {**training, "rounds": self.rounds, "decay": 1, "penalty": 0, "masked": False}
+        return {**training, "rounds": self.rounds, "decay": 1, "penalty": 0, "masked": self.masked}
 
     def on_flower(self, environment: Environment, route: Route, training: Training, folder: Path) -> Outcome:
         encoding = Encoding(self.plan.schema)
@@ -65,21 +76,25 @@ class Contest:
         cost, weights = run_flower(environment, route, job, start, sites, folder)
         return Outcome(cost, self._auroc(learner.classifier(np.concatenate(weights, axis=None))))
 
-    def on_wardmesh(self, folder: Path, *, fedavg: bool = True) -> Outcome:
-        """By `wardmesh launch`, whose own work counts too. Without `fedavg`, one private release each."""
-        command = [sys.executable, "-P", "-m", "wardmesh.cli", "launch", "--keep-running", "--out=run"]
-        command += [f"--rows={self.visits}", "--batches=1", f"--seed={self.seed}"]
-        if fedavg:
-            command += ["--strategy=fedavg", "--no-privacy"]
-            command += [f"--set={key}={json.dumps(value)}" for key, value in self.settings.items()]
-        nodes = [Folder(folder / "run" / "nodes" / name) for name in self.plan.sites]
+    def on_wardmesh(self, start: Start, folder: Path) -> Outcome:
         folder.mkdir(parents=True)
+        nodes = [Folder(folder / "run" / "nodes" / name) for name in self.plan.sites]
         with processes(folder, {**os.environ, **ONE_THREAD}) as running, ExitStack() as stack:
-            running.start("launch", command, sites="its children")
-            running.wait(lambda: all(node.config.exists() for node in nodes))
+            if start == "launch":
+                running.start("launch", [*WARDMESH, *self._launch_arguments()], sites="its children")
+                running.wait(lambda: all(node.config.exists() for node in nodes))
+            else:
+                for name, node in found_replays(self.plan, folder / "run").items():
+                    running.start(name, [*WARDMESH, "run", node.path.absolute()], sites="itself")
             databases = [stack.enter_context(node.open()) for node in nodes]
             cost = running.measure(lambda: min(map(self._completed, databases)), self.rounds)
             return Outcome(cost, self._auroc(versions.load(databases[0]).model.mesh))
+
+    def _launch_arguments(self) -> list[str]:
+        arguments = ["launch", "--keep-running", "--out=run", f"--rows={self.visits}", "--batches=1"]
+        arguments += [f"--seed={self.seed}", f"--strategy={self.strategy}"]
+        arguments += [f"--set={key}={json.dumps(value)}" for key, value in self.plan.settings.items()]
+        return arguments if self.plan.budget else [*arguments, "--no-privacy"]
 
     def _completed(self, node: Database) -> int:
         """A node sends an update once it has the last round's model, and serves the final one."""

@@ -2,11 +2,14 @@
 
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 
-from wardmesh.experiments.bench._contest import Contest, Outcome
+from wardmesh.experiments.bench._contest import Contest, Outcome, Start
 from wardmesh.experiments.page import Cell, Section, Table
 from wardmesh.experiments.rivals.environment import Environment
 from wardmesh.experiments.rivals.flower import REQUIREMENT
@@ -21,78 +24,76 @@ SUPERLINK_ROUNDS = 3
 IDLE_VISITS = 100
 """Our sites need some records to take part, and each makes one step on its few. Flower's make none."""
 
-OURS = "wardmesh fedavg"
-PRIVATE = "wardmesh replay, the default"
 TORCH = "Flower start_server, PyTorch"
 NUMPY = "Flower start_server, numpy"
 CLASSIC = "Flower start_server"
-SUPERLINK = "Flower SuperLink"
+SUPERLINK = "Flower SuperLink, no training"
 
-Runs = Mapping[str, Callable[[Path], Outcome]]
+Run = Callable[[Path], Outcome]
+Outcomes = Mapping[str, Sequence[Outcome]]
+"""For each contestant, one for each seed."""
 
 
 def run(bench: Bench) -> Section:
-    folder, seed = bench.runner.folder / "flower", bench.options.seed
+    folder = bench.runner.folder / "flower"
     flower = Environment.holding(REQUIREMENT, folder / "environment")
-    one, many = Contest(COHORT_VISITS, 1, seed), Contest(COHORT_VISITS, ROUNDS, seed)
-    idle, brief = Contest(IDLE_VISITS, IDLE_ROUNDS, seed), Contest(IDLE_VISITS, SUPERLINK_ROUNDS, seed)
-    measure = partial(_measure, Path(tempfile.mkdtemp(prefix="logs-", dir=folder)))
-    trained = measure(
-        "trained",
-        {
-            OURS: many.on_wardmesh,
-            TORCH: partial(many.on_flower, flower, "start_server", "torch"),
-            NUMPY: partial(many.on_flower, flower, "start_server", "numpy"),
-        },
-    )
-    empty = measure(
-        "empty",
-        {
-            OURS: idle.on_wardmesh,
-            CLASSIC: partial(idle.on_flower, flower, "start_server", "none"),
-            SUPERLINK: partial(brief.on_flower, flower, "SuperLink", "none"),
-        },
-    )
-    # Our nodes train the alone model for all of a window's rounds before the first, so these have only one.
-    first = measure("first", {OURS: one.on_wardmesh, PRIVATE: partial(one.on_wardmesh, fedavg=False)})
-    first |= {TORCH: trained[TORCH], NUMPY: trained[NUMPY], f"{SUPERLINK}, no training": empty[SUPERLINK]}
-    whole = _table(
-        f"{ROUNDS} rounds of FedAvg", "CPU seconds", {n: o.cost.last.cpu_s for n, o in trained.items()}
-    )
-    memory = {OURS: trained[OURS], PRIVATE: first[PRIVATE]} | {n: o for n, o in first.items() if n != OURS}
+    logs = Path(tempfile.mkdtemp(prefix="logs-", dir=folder))
+    found: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
+    # One after another, so that none competes with another for the processor.
+    for seed in range(bench.options.seed, bench.options.seed + bench.seeds):
+        for title, runs in _runs(flower, seed).items():
+            for place, (name, start) in enumerate(runs.items()):
+                print(f"Measuring {name} ({title}, seed {seed})", file=sys.stderr)
+                found[title][name].append(start(logs / f"{title}-{place}-{seed}"))
+    trained, empty = found["trained"], found["empty"]
+    first = found["first"] | {TORCH: trained[TORCH], NUMPY: trained[NUMPY], SUPERLINK: empty[SUPERLINK]}
+    # A fork shares its memory with the others, so only sites that started apart are weighed.
+    weighed = {name: each for name, each in (first | trained).items() if not name.endswith("launch")}
     return Section(
         "Speed",
         [
             f"Five sites share {COHORT_VISITS:,} synthetic visits and a model of 100 KB. wardmesh signs, "
             "encrypts and commits every message, and also trains each site's alone model. Flower "
-            f"({REQUIREMENT}) is handed its keys and its encoded rows, and keeps nothing on disk. "
-            "Each figure is of one run.",
-            _table(
-                "From the first command to the first shared model",
-                "CPU seconds",
-                {name: each.cost.first.cpu_s for name, each in first.items()},
-            ),
-            _table("A round with no training", "CPU seconds", {n: o.cost.round_s for n, o in empty.items()}),
-            Table(
-                whole.title,
-                [*whole.columns, "AUROC"],
-                [[*row, each.auroc] for row, each in zip(whole.rows, trained.values(), strict=True)],
-            ),
-            _table("Peak memory of the largest site", "MiB", {n: o.cost.site_mib for n, o in memory.items()}),
+            f"({REQUIREMENT}) is handed its keys and its encoded rows, and keeps nothing on disk.",
+            _table("To the first shared model", "CPU s", first, lambda o: o.cost.first.cpu_s, TORCH),
+            _table("A round with no training", "CPU s", empty, lambda o: o.cost.round_s, SUPERLINK),
+            _table(f"{ROUNDS} rounds of FedAvg", "CPU s", trained, lambda o: o.cost.last.cpu_s, TORCH),
+            _table("Their model", "AUROC", trained, lambda o: o.auroc or 0.0, TORCH),
+            _table("Peak memory of the largest site", "MiB", weighed, lambda o: o.cost.site_mib, TORCH),
         ],
-        {"trained": trained, "empty": empty, "first": first},
+        found,
     )
 
 
-def _measure(logs: Path, title: str, runs: Runs) -> dict[str, Outcome]:
-    """One after another, so that none competes with another for the processor."""
-    outcomes = {}
-    for place, (name, start) in enumerate(runs.items()):
-        print(f"Measuring {name} ({title})", file=sys.stderr)
-        outcomes[name] = start(logs / f"{title}-{place}")
-    return outcomes
+def _runs(flower: Environment, seed: int) -> dict[str, dict[str, Run]]:
+    many, idle = Contest(COHORT_VISITS, ROUNDS, seed), Contest(IDLE_VISITS, IDLE_ROUNDS, seed)
+    # Our nodes train the alone model for all of a window's rounds before the first, so this has only one.
+    one = replace(many, rounds=1)
+    return {
+        "first": _ours(one, "launch", "run") | _ours(replace(one, strategy="replay"), "launch", "run"),
+        "empty": {
+            **_ours(idle, "run"),
+            **_ours(replace(idle, masked=True), "run"),
+            CLASSIC: partial(idle.on_flower, flower, "start_server", "none"),
+            SUPERLINK: partial(replace(idle, rounds=SUPERLINK_ROUNDS).on_flower, flower, "SuperLink", "none"),
+        },
+        "trained": {
+            **_ours(many, "launch", "run"),
+            TORCH: partial(many.on_flower, flower, "start_server", "torch"),
+            NUMPY: partial(many.on_flower, flower, "start_server", "numpy"),
+        },
+    }
 
 
-def _table(title: str, unit: str, figures: Mapping[str, float]) -> Table:
-    rows: list[list[Cell]] = [[name, figure, figure / figures[OURS]] for name, figure in figures.items()]
-    return Table(title, ["", unit, f"Times {OURS}"], rows)
+def _ours(contest: Contest, *starts: Start) -> dict[str, Run]:
+    name = f"wardmesh {'masked ' * contest.masked}{contest.strategy}"
+    return {f"{name}, by {start}": partial(contest.on_wardmesh, start) for start in starts}
+
+
+def _table(title: str, unit: str, outcomes: Outcomes, read: Callable[[Outcome], float], rival: str) -> Table:
+    figures = {name: list(map(read, each)) for name, each in outcomes.items()}
+    rows: list[list[Cell]] = [
+        [name, median(each), min(each), max(each), median(each) / median(figures[rival])]
+        for name, each in figures.items()
+    ]
+    return Table(title, ["", f"Median, {unit}", "Lowest", "Highest", f"Share of {rival}"], rows)

@@ -69,8 +69,9 @@ def test_flowers_sites_take_the_same_step_as_ours(cohort, monkeypatch, training)
     np.testing.assert_allclose(np.concatenate(theirs, axis=None), ours, atol=1e-6)
 
 
-def test_our_side_of_the_contest_runs_on_real_daemons(tmp_path):
-    outcome = Contest(visits=2000, rounds=5, seed=0).on_wardmesh(tmp_path / "ours")
+@pytest.mark.parametrize("start", ["launch", "run"])
+def test_our_side_of_the_contest_runs_on_real_daemons(tmp_path, start):
+    outcome = Contest(visits=2000, rounds=5, seed=0).on_wardmesh(start, tmp_path / "ours")
     assert outcome.cost.last.rounds == 5
     assert 0 < outcome.cost.first.cpu_s <= outcome.cost.last.cpu_s
     assert outcome.cost.site_mib > 20
