@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 NodeDir = Annotated[Path, Argument(metavar="DIR", help="The node's folder.")]
 ModelNumber = Annotated[
-    int | None, Option(min=1, max=2**62, metavar="VERSION", help="A kept model.  [default: the one served]")
+    int | None, Option(min=1, max=10**9, metavar="VERSION", help="A kept model.  [default: the one served]")
 ]
 
 

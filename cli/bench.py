@@ -49,7 +49,7 @@ def bench(
     """Run a benchmark. The same command goes on where it was interrupted.
 
     NAME is centralized, streaming, federated, full, scalability, synthetic-ratio, retention, diffusion,
-    compare or privacy; all for those ten; or one of the others that the manual describes.
+    compare or privacy; all for those ten; or another, such as speed, audit or faults.
     """
     from wardmesh.experiments.folder import RUNS
     from wardmesh.experiments.jobs import Runner

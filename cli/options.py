@@ -49,7 +49,10 @@ def _run_options(
         str, Option(metavar="COLUMN,...", help="Stream in this order.  [default: by time, else the file's]")
     ] = "",
     rows: Annotated[int | None, Option(help="Take only about this many records, by patient.")] = None,
-    strategy: Annotated[str, Option(metavar="NAME", help="How the hospitals learn together.")] = "replay",
+    strategy: Annotated[
+        str,
+        Option(metavar="NAME", help="replay, gan, fedavg, fedprox, oracle, fedcil, split, forest or vote."),
+    ] = "replay",
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the strategy; repeatable.")
     ] = None,
@@ -67,7 +70,9 @@ def _run_options(
 
     # An option takes a fixed number of values, so the second root of `--mimic A B` comes as an argument.
     if more_mimic and not mimic:
-        raise InputError(f"unexpected argument {more_mimic}; each file needs its own --site or --data")
+        raise InputError(
+            f"unexpected argument {more_mimic}; write --data FILE, or --site before each hospital's file"
+        )
     return RunOptions(
         schema=schema,
         sites=_named(site or []),

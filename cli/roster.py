@@ -16,21 +16,22 @@ key = typer.Typer(help="Change this node's key without stopping the mesh.", no_a
 app.add_typer(roster, name="roster")
 app.add_typer(key, name="key")
 
-Name = Annotated[str, Argument(help="The member's name.")]
+Name = Annotated[str, Argument(metavar="MEMBER", help="The member's name.")]
 
 
 @roster.command()
 def add(
-    folder: NodeDir, cards: Annotated[list[Path], Argument(metavar="CARD...", help="card.toml files.")]
+    folder: NodeDir, cards: Annotated[list[Path], Argument(metavar="CARD", help="card.toml files.")]
 ) -> None:
     """Trust a member. Compare the fingerprint with them by another way than the card came."""
     from wardmesh.node import membership
     from wardmesh.node.folder import Setup
     from wardmesh.protocol.roster import Card
 
+    setup = Setup.load(folder)
     for card in [Card.load(path) for path in cards]:
-        membership.add(Setup.load(folder), card)
-        print(f"{card.name}  {card.fingerprint}")
+        membership.add(setup, card)
+        print(f"{card.name}  {card.fingerprint}" + "  (this node)" * (card.name == setup.card.name))
 
 
 @roster.command()

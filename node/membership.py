@@ -1,5 +1,9 @@
 """Changes to whom this hospital trusts. A running node follows them within a second."""
 
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import tomlkit
 
 from wardmesh.node.config import Consortium
@@ -18,28 +22,31 @@ def save_consortium(folder: Folder, consortium: Consortium) -> None:
 
 def add(setup: Setup, card: Card) -> None:
     """Trust a new member, or take a known one's new address or endorsed new key."""
-    roster = setup.roster
     if card.name == setup.card.name:
         if card.keys != setup.card.keys:
             raise InputError(
                 f"that card has this node's name, {card.name!r}, and another key; rename one node"
             )
         return
-    if card.name in roster and not card.follows(roster[card.name]):
-        raise InputError(
-            f"{card.name!r} is in the roster with a key that did not sign this card; if you have checked the "
-            f"fingerprint {card.fingerprint} with them, run `wardmesh roster remove` first"
-        )
-    _save(setup, [*(each for each in roster if each.name != card.name), card])
+    with _peers(setup) as peers:
+        _require_endorsed(card, peers.get(card.name, card))
+        peers[card.name] = card
+
+
+def renew(setup: Setup, card: Card) -> None:
+    """Take a card that came over the mesh. It may have come just before its member was revoked."""
+    with _peers(setup) as peers:
+        _require_member(card.name, peers)
+        _require_endorsed(card, peers[card.name])
+        peers[card.name] = card
 
 
 def remove(setup: Setup, name: str) -> None:
-    roster = setup.roster
     if name == setup.card.name:
         raise InputError(f"{name!r} is this node; to leave the mesh, stop it and ask the others to remove it")
-    if name not in roster:
-        raise InputError(f"{name!r} is not in the roster, which has {', '.join(roster.names)}")
-    _save(setup, [card for card in roster if card.name != name])
+    with _peers(setup) as peers:
+        _require_member(name, peers)
+        del peers[name]
 
 
 def accept(setup: Setup, name: str) -> Card:
@@ -50,7 +57,7 @@ def accept(setup: Setup, name: str) -> Card:
         raise InputError(
             f"{name!r} has offered this running node no new key; `wardmesh roster add` takes a card"
         )
-    add(setup, offered)
+    renew(setup, offered)
     return offered
 
 
@@ -79,6 +86,26 @@ def _reissue(setup: Setup, identity: Identity) -> Card:
     return card
 
 
-def _save(setup: Setup, cards: list[Card]) -> None:
-    peers = tuple(card for card in Roster(cards) if card.name != setup.card.name)
-    save_consortium(setup.folder, setup.consortium.model_copy(update={"members": peers}))
+@contextmanager
+def _peers(setup: Setup) -> Iterator[dict[str, Card]]:
+    """The other members, to change. One editor at a time, or a second could undo a revocation."""
+    with setup.folder.config.open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        now = Setup.load(setup.folder.path)
+        peers = {card.name: card for card in now.roster if card != now.card}
+        yield peers
+        members = tuple(card for card in Roster([now.card, *peers.values()]) if card != now.card)
+        save_consortium(now.folder, now.consortium.model_copy(update={"members": members}))
+
+
+def _require_member(name: str, peers: dict[str, Card]) -> None:
+    if name not in peers:
+        raise InputError(f"{name!r} is not in the roster, whose peers are: {', '.join(peers) or 'none'}")
+
+
+def _require_endorsed(card: Card, pinned: Card) -> None:
+    if not card.follows(pinned):
+        raise InputError(
+            f"{card.name!r} is in the roster with a key that did not sign this card; if you have checked the "
+            f"fingerprint {card.fingerprint} with them, run `wardmesh roster remove` first"
+        )

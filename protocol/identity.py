@@ -136,7 +136,7 @@ class Identity:
     def finish_rotation(self) -> "Identity":
         """Use the new key, and take the old one off the card. A peer that has not pinned it is cut off."""
         if not self.upcoming:
-            raise SetupError(f"{self.path}: no rotation has begun; begin one first")
+            raise SetupError(f"{self.path}: no rotation has begun; `wardmesh key rotate` begins one")
         return replace(
             self, active=self.upcoming, upcoming=None, retired=(self.active, *self.retired)
         )._save()
@@ -154,13 +154,16 @@ class Identity:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replace a file with one of mode 0600. After a crash it is whole, old or new."""
+    """Replace a file with one of mode 0600, owned as its folder is. After a crash it is old or new."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".new-") as scratch:
             draft = Path(scratch, path.name)
             draft.touch(0o600)
             with draft.open("w") as file:
+                if os.geteuid() == 0:  # or `sudo wardmesh roster remove` would close the file to the node
+                    owner = path.parent.stat()
+                    os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())

@@ -46,6 +46,11 @@ class Address(NamedTuple):
             raise ValueError(f"{text[:80]!r} is not an address; write HOST:PORT, such as ed.example.org:8883")
         return cls(found[1] or found[2], int(found[3]))
 
+    @property
+    def is_wildcard(self) -> bool:
+        """Good for listening on. Whoever dials it reaches their own machine."""
+        return self.host in ("0.0.0.0", "::")
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import tomllib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cached_property
@@ -142,9 +143,15 @@ class Card(BaseModel):
             with path.open(encoding="utf-8-sig") as file:
                 content = tomllib.loads(file.read(_MAX_CARD_BYTES))
         except OSError as error:
-            raise SetupError(f"{path}: {error.strerror}; check the path") from None
+            raise SetupError(f"{path}: {error.strerror}; give the path of a member's card.toml") from None
         except (ValueError, RecursionError) as error:
             raise SetupError(f"{path}: not a card ({error}); give the member's card.toml") from None
+        if "active" in content:
+            raise SetupError(
+                f"{path}: this is a private key, not a card; if it has left its hospital, treat it as stolen"
+            )
+        if "keys" not in content:
+            raise SetupError(f"{path}: not a card, since it has no keys; give the member's card.toml")
         return cls.parse(content, path)
 
 
@@ -158,9 +165,9 @@ class Roster:
         self._owners = {key.der: card.name for card in self.cards for key in card.keys}
         if len(self.cards) > MAX_MEMBERS:
             raise SetupError(f"a roster holds at most {MAX_MEMBERS} members; remove some")
-        folded = [name.casefold() for name in self.names]
-        if twice := next((name for name in folded if folded.count(name) > 1), None):
-            raise SetupError(f"two cards in the roster are named {twice!r}; remove or rename one")
+        for name, count in Counter(map(str.casefold, self.names)).items():
+            if count > 1:
+                raise SetupError(f"two cards in the roster are named {name!r}; remove or rename one")
 
     def __getitem__(self, name: str) -> Card:
         return self._by_name[name]

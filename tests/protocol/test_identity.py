@@ -42,7 +42,7 @@ def test_a_card_survives_toml_and_holds_no_secret(identity, tmp_path):
     (tmp_path / "card.toml").write_text(card.to_toml())
     assert Card.load(tmp_path / "card.toml") == card
     assert "PRIVATE" not in card.to_toml()
-    with pytest.raises(SetupError) as refusal:
+    with pytest.raises(SetupError, match="private key") as refusal:
         Card.load(identity.path)
     assert "PRIVATE" not in str(refusal.value)
 
