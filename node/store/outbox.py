@@ -13,7 +13,8 @@ from wardmesh.protocol.codec import pack
 from wardmesh.protocol.envelope import Terms, seal
 from wardmesh.protocol.names import Channel, Stamp
 
-_OUTBOX = "outbox JOIN ledger USING (entry)"
+_OUTBOX = "outbox CROSS JOIN ledger USING (entry)"
+"""CROSS makes SQLite start from the outbox, which is short, and not from a channel's whole history."""
 _TIMED_BYTES = 16 << 10
 """The time that a smaller message takes says little about the link."""
 

@@ -1,6 +1,6 @@
 from tests.node.cluster import visits
 from tests.node.web.ward import batches, teach
-from wardmesh.models.strategy import Fixed
+from wardmesh.models.strategy import Fixed, Send
 from wardmesh.node.store import versions
 from wardmesh.node.store.memory import Memory
 from wardmesh.protocol.codec import unpack
@@ -44,3 +44,16 @@ def test_a_long_reader_delays_the_wiping_of_deleted_records_but_not_the_node(des
         assert log.stat().st_size
     desk.engine.scrub()
     assert not log.stat().st_size
+
+
+def test_sending_takes_no_more_steps_after_a_long_history(desk):
+    def steps_of_last(messages):
+        steps = []
+        with desk.database.transaction():
+            for _ in range(messages):
+                steps.clear()
+                desk.database.connection.set_progress_handler(lambda: steps.append(1), 1)
+                desk.engine.outbox.put(Send("release", {}), desk.now, desk.now)
+        return len(steps)
+
+    assert steps_of_last(3) * 1.2 > steps_of_last(200)
