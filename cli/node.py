@@ -54,6 +54,11 @@ def init(
     from wardmesh.streams.errors import InputError
     from wardmesh.streams.schema import Schema
 
+    if not (listen or host):
+        raise InputError(
+            "give either --listen HOST:PORT, where the others dial this node, or --host for each of two "
+            "members that will carry its messages"
+        )
     agreed = Schema.load(schema)
     require_reviewed(agreed, schema)
     require_strategy(strategy)

@@ -86,7 +86,7 @@ class Daemon:
             loop.add_signal_handler(number, stop.set)
         with self.worker.engine.database, self._training, closing(self.receiving):
             async with self._mesh:
-                log.info("%s is running %s with %d peers", *self._introduction())
+                log.info("%s is running %s; peers: %d", *self._introduction())
                 await race(
                     stop.wait(),
                     self._collect(),
@@ -153,7 +153,7 @@ class Daemon:
                 # The end of a rotation only drops the old key, which needs nobody's consent.
                 if peer.offered and len(peer.offered.keys) == 1:
                     with suppress(InputError):
-                        membership.add(Setup.load(self.setup.folder.path), peer.offered)
+                        membership.renew(Setup.load(self.setup.folder.path), peer.offered)
 
     async def _follow_files(self) -> None:
         while True:
@@ -180,7 +180,7 @@ class Daemon:
             roster=setup.roster, terms=self.worker.engine.terms, identity=identity, about=about
         )
         self._wake.set()
-        log.info("%s is now running %s with %d peers", *self._introduction())
+        log.info("%s is now running %s; peers: %d", *self._introduction())
 
     async def _raise_alarms(self) -> None:
         def current() -> set[str]:

@@ -16,6 +16,7 @@ from wardmesh.node.store import audit, journal, tables
 from wardmesh.node.store.database import create
 from wardmesh.node.web.access import token
 from wardmesh.protocol.identity import Identity, write_private
+from wardmesh.protocol.names import Address
 from wardmesh.protocol.roster import Card
 from wardmesh.streams.documents import spell_duration
 from wardmesh.streams.errors import InputError
@@ -52,6 +53,11 @@ def found(
     with tempfile.TemporaryDirectory() as scratch:
         # Whatever can be refused is refused here, before the folder exists.
         card = Identity.create(Path(scratch), config.name).card(listen, hosts)
+        if listen and Address.parse(listen).is_wildcard:
+            raise InputError(
+                f"--listen {listen}: the others would dial themselves; give this machine's host name. "
+                "The node listens on every interface unless --bind says otherwise"
+            )
         path.mkdir(parents=True, exist_ok=True)
         path.chmod(0o700)
         folder = Folder(path)

@@ -204,3 +204,10 @@ def test_a_damaged_database_is_named_and_left_alone(cluster, tmp_path, command):
     more = [tmp_path / "backup"] * (command == "backup")
     assert "wardmesh restore" in wardmesh(command, node.path, *more, status=2).stderr
     assert node.folder.database.read_bytes() == damaged
+
+
+@pytest.mark.parametrize(("options", "told"), [([], "--host"), (["--listen", "0.0.0.0:8883"], "host name")])
+def test_a_node_that_nobody_could_dial_is_not_made(cluster, tmp_path, options, told):
+    named = ["--name", "new", "--schema", cluster.make("a")[0].folder.schema]
+    assert told in wardmesh("init", tmp_path / "new", *named, *options, status=2).stderr
+    assert not (tmp_path / "new").exists()
