@@ -4,6 +4,9 @@ BIN := .venv/bin
 PINS = $(shell $(BIN)/python -c 'import sys; print("--constraint constraints.txt" * (sys.version_info < (3, 15)))')
 INSTALL = $(BIN)/python -m pip install --quiet $(PINS)
 
+# Or each of the tests' many daemons compiles the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint pins
 
 demo: .venv/runtime

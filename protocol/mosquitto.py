@@ -112,7 +112,7 @@ async def run_mosquitto(folder: Path, load: Callable[[], Setup], poll_s: float =
     while True:
         running = setup.files(Path())
         process = _start(program, folder, setup)
-        log.info("Mosquitto is listening on %s for %d members", setup.address, len(setup.roster))
+        log.info("Mosquitto is listening on %s; members: %d", setup.address, len(setup.roster))
         try:
             while process.poll() is None and setup.files(Path()) == running:
                 await asyncio.sleep(poll_s)
