@@ -13,6 +13,9 @@ from wardmesh.node.store.database import Database
 from wardmesh.node.store.intake import Intake, Receipt
 from wardmesh.node.store.memory import require_same_schema
 
+WATCH_S = 0.5
+"""Counting a long backlog reads its whole index."""
+
 Progress = Callable[[float], None]
 
 
@@ -33,6 +36,8 @@ def learn_history(database: Database, setup: Setup, progress: Progress) -> None:
     """A running daemon does the work, and this watches. Otherwise the release leaves when it next starts."""
     left = total = count_to_learn(database)
     while left:
+        if setup.folder.running():
+            time.sleep(WATCH_S)
         with suppress(InUse), setup.folder.lock():
             engine = Engine(database, setup, time.time())
             while learned := engine.learn(time.time()):

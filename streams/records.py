@@ -40,6 +40,11 @@ class Records:
         parts: list[Any] = [None if part is None else part[rows] for part in self._parts()]
         return type(self)(*parts)
 
+    @property
+    def named(self) -> NDArray[np.bool_]:
+        """Which records have an id."""
+        return np.zeros(len(self), np.bool_) if self.ids is None else self.ids != ""
+
     @classmethod
     def empty(cls, schema: Schema) -> Self:
         return cls(np.empty((0, len(schema.columns)), np.float32), np.empty(0, np.int64))

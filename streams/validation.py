@@ -189,11 +189,10 @@ class _Reading:
 
     def _sort(self, records: Records, block: Block, faults: _Faults) -> tuple[_Mask, _Mask, _Mask]:
         """Which rows are records, which are late labels, and which are refused."""
-        count, labelled = len(records), records.labels != UNLABELLED
-        named = np.zeros(count, bool) if records.ids is None else records.ids != ""
+        labelled, named = records.labels != UNLABELLED, records.named
         if block.featureless is None:
             # In a table of late labels, a blank one says only that the outcome is still unknown.
-            bare = np.full(count, self._featureless)
+            bare = np.full(len(records), self._featureless)
             faults[_USELESS] = bare & labelled & ~named
         else:
             bare = block.featureless

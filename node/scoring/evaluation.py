@@ -1,6 +1,5 @@
 """Alone, mesh and a score that the hospital already uses, compared on the labelled rows of one file."""
 
-import hashlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +17,10 @@ from wardmesh.node.scoring.performance import Band, calibration_bands
 from wardmesh.node.scoring.usefulness import Cutoff, NetBenefit, Operating, cutoffs, net_benefits
 from wardmesh.node.serving import Served
 from wardmesh.node.store.database import Database
-from wardmesh.node.store.pseudonyms import Pseudonyms
+from wardmesh.node.store.pseudonyms import Pseudonyms, digest_of
 from wardmesh.streams.cells import Blanks, parse_number, spelling
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.files import read_chunks
-from wardmesh.streams.records import Records
 
 
 class Measures(BaseModel):
@@ -129,36 +127,32 @@ def evaluate(
 def _read(setup: Setup, database: Database, served: Served, path: Path, score: str | None) -> _Rows:
     schema, model = served.version.schema, served.version.model
     pseudonyms, blanks, parts, start = Pseudonyms(setup.folder.secret()), Blanks(schema.missing), [], 0
-    with path.open("rb") as stream:
-        source = hashlib.file_digest(stream, "sha256").digest()
+    source = digest_of(path)
     for chunk in read_chunks(
         path, schema, absent=served.absent, purpose="predict", extra=[score] if score else []
     ):
         records, count = chunk.records, len(chunk.records)
         texts = chunk.extra[score].tolist() if score else [""] * count
         numbers = {text: _number(spelling(text), blanks, schema.decimal) for text in set(texts)}
-        seen = _stored(database, _keys(pseudonyms, records, source, start))
+        seen = _stored(database, pseudonyms.of_records(records, source, start))
         scores = np.array([numbers[text] for text in texts], np.float64)
         answers = (classifier.predict(records.values) for classifier in (model.mesh, model.alone))
-        parts.append((records.labels, seen, scores, *answers))
+        parts.append((records.named, records.labels, seen, scores, *answers))
         start += count
-    return _Rows(*(np.concatenate(same) for same in zip(*parts, strict=True)))
+    named, *columns = (np.concatenate(same) for same in zip(*parts, strict=True))
+    rows = _Rows(*columns)
+    # A row without an id is known by its place among those that were not refused, so the file counts whole.
+    rows.seen[~named] = rows.seen[~named].any()
+    return rows
 
 
 def _number(text: str, blanks: Blanks, decimal: str | None) -> float:
     return math.nan if text in blanks else parse_number(text, decimal or ("," if "," in text else "."))
 
 
-def _keys(pseudonyms: Pseudonyms, records: Records, source: bytes, start: int) -> list[int]:
-    """As the intake would have made them: without ids, only the very same file can be recognised."""
-    if records.ids is None:
-        return pseudonyms.of_rows(source, start, len(records))
-    return pseudonyms.of("id", records.ids)
-
-
-def _stored(database: Database, keys: list[int]) -> Truth:
-    found = database.rows("SELECT key FROM seen WHERE key IN (SELECT value FROM json_each(?))", (str(keys),))
-    return np.isin(keys, np.array(found, np.int64))
+def _stored(database: Database, keys: NDArray[np.int64]) -> Truth:
+    query = "SELECT key FROM seen WHERE key IN (SELECT value FROM json_each(?))"
+    return np.isin(keys, np.array(database.rows(query, (str(keys.tolist()),)), np.int64))
 
 
 def _why_too_few(labelled: _Rows, rows: _Rows, label: str) -> str:

@@ -9,12 +9,15 @@ import numpy as np
 
 from wardmesh.models.privacy.ledger import Budget
 from wardmesh.node.store.database import Database
+from wardmesh.node.store.tables import SPENT_BY_PATIENT
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
 
 BATCH = 1_000
 LARGEST_BATCH = 10_000
 CELLS_AT_ONCE = 2_000_000
+FEWEST_TO_REINDEX = 100_000
+"""The index of fewer records fits in SQLite's cache."""
 
 _TO_LEARN = "records WHERE learned = 0 AND label >= 0"
 _DUE = "closed = 0 AND due <= :time AND seq <= :last"
@@ -37,7 +40,10 @@ class Backlog:
         self._schema = schema
         self._chunk = min(LARGEST_BATCH, CELLS_AT_ONCE // len(schema.columns))
         self._window: dict[str, float] = {}
-        database.execute("CREATE TEMP TABLE IF NOT EXISTS admitted (seq INTEGER PRIMARY KEY, key, patient)")
+        # `rho` is what the record's patient has spent so far.
+        database.execute(
+            "CREATE TEMP TABLE IF NOT EXISTS admitted (seq INTEGER PRIMARY KEY, key, patient, rho)"
+        )
 
     def next_batch(self, *, whole: bool = False) -> Batch | None:
         """The oldest labelled records not yet learned. A long backlog is taken in larger batches."""
@@ -66,22 +72,24 @@ class Backlog:
         database.execute("DELETE FROM admitted")
         labelled = f"records WHERE {_DUE} AND label >= 0"
         if budget is None:
-            database.execute(f"INSERT INTO admitted SELECT seq, key, patient FROM {labelled}", self._window)
+            database.execute(
+                f"INSERT INTO admitted SELECT seq, key, patient, 0 FROM {labelled}", self._window
+            )
             return
-        # One row a patient, so that no patient straddles two chunks. A record is in `spent` and still
-        # waiting only after a restore.
-        candidates = database.execute(
-            "SELECT seq, key, patient,"
+        # Each patient's first record. One is in `spent` and still waiting only after a restore. Sorting takes
+        # a fraction of the time of inserting at random places.
+        database.execute(
+            "INSERT INTO admitted SELECT seq, key, patient,"
             " (SELECT total(cost) FROM spent JOIN ledger USING (entry) WHERE patient = firsts.patient)"
             f" FROM (SELECT min(seq) AS seq, key, patient FROM {labelled} AND releasable"
-            "  AND NOT EXISTS (SELECT 1 FROM spent WHERE key = records.key) GROUP BY patient) AS firsts",
+            "  AND NOT EXISTS (SELECT 1 FROM spent WHERE key = records.key) GROUP BY patient) AS firsts"
+            " ORDER BY seq",
             self._window,
         )
-        while rows := candidates.fetchmany(LARGEST_BATCH):
-            chosen = budget.admit(np.array([row[2] for row in rows]), np.array([row[3] for row in rows]))
-            database.connection.executemany(
-                "INSERT INTO admitted VALUES (?, ?, ?)", (rows[at][:3] for at in np.flatnonzero(chosen))
-            )
+        # The budget treats all who have spent the same alike, so it is asked once for each amount.
+        amounts = np.array([rho for (rho,) in database.rows("SELECT DISTINCT rho FROM admitted")])
+        for rho in amounts[~budget.admit(np.arange(len(amounts)), amounts)].tolist():
+            database.execute("DELETE FROM admitted WHERE rho = ?", (rho,))
 
     def __iter__(self) -> Iterator[Records]:
         after = 0
@@ -96,13 +104,27 @@ class Backlog:
     def close(self, entry: int | None) -> None:
         """The window is past for all its records, and the admitted ones are spent on ledger `entry`."""
         database = self._database
-        if entry is not None:
-            database.execute("INSERT INTO spent SELECT ?, key, patient FROM admitted ORDER BY key", (entry,))
-        closed = database.execute(f"DELETE FROM records WHERE {_DUE} AND learned = 1", self._window).rowcount
-        closed += database.execute(f"UPDATE records SET closed = 1 WHERE {_DUE}", self._window).rowcount
         released = database.value("SELECT count(*) FROM admitted")
+        if entry is not None:
+            self._spend(entry, released)
+        closed = database.execute(f"DELETE FROM records WHERE {_DUE} AND learned = 1", self._window).rowcount
+        # Without OR FAIL, SQLite would copy the records' pages to a temporary file outside the node's folder.
+        closing = f"UPDATE OR FAIL records SET closed = 1 WHERE {_DUE}"
+        closed += database.execute(closing, self._window).rowcount
         database.count(released=released, local_only=max(0, closed - released))
         database.execute("DELETE FROM admitted")
+
+    def _spend(self, entry: int, count: int) -> None:
+        """No order suits both indexes, and a random insert costs ten sorted ones. So many rebuild one."""
+        database = self._database
+        anew = count > max(FEWEST_TO_REINDEX, database.counts().get("released", 0) / 10)
+        if anew:
+            database.execute("DROP INDEX spent_by_patient")
+        database.execute(
+            "INSERT OR FAIL INTO spent SELECT ?, key, patient FROM admitted ORDER BY key", (entry,)
+        )
+        if anew:
+            database.execute(SPENT_BY_PATIENT)
 
     def _records(self, rows: Sequence[Any]) -> Records:
         parts = []

@@ -1,9 +1,8 @@
 """Checked records into the store: once each, joined to their labels, and without the forgotten."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from wardmesh.node.folder import Setup
 from wardmesh.node.scoring.quality import add_quality
 from wardmesh.node.store.cases import Cases
 from wardmesh.node.store.database import Database
-from wardmesh.node.store.pseudonyms import Pseudonyms
+from wardmesh.node.store.pseudonyms import Pseudonyms, digest_of
 from wardmesh.streams.checked import Checked
 from wardmesh.streams.inbox import Inbox
 from wardmesh.streams.records import Records
@@ -59,6 +58,7 @@ class Intake:
         self._schema_id = database.schema_id(setup.schema)
         self._pseudonyms = Pseudonyms(setup.folder.secret())
         self._cases = Cases(database, setup)
+        self._unscrubbed = False
         self.inbox = Inbox(setup.folder.path)
 
     def store_file(
@@ -68,16 +68,13 @@ class Intake:
         # Arrow takes 35 MiB, which a node that gets no files can do without.
         from wardmesh.streams.files import read_chunks
 
-        with path.open("rb") as stream:
-            source = hashlib.file_digest(stream, "sha256").digest()
-
         def chunks() -> Iterator[Checked]:
             absent = self._setup.config.intake.absent
             for chunk in read_chunks(path, self._setup.schema, absent=absent, purpose="learn"):
                 yield chunk
                 progress(chunk.progress)
 
-        return self.store_checked(chunks(), path.name, source, now, history=history)
+        return self.store_checked(chunks(), path.name, digest_of(path), now, history=history)
 
     def store_checked(
         self, chunks: Iterable[Checked], name: str, source: bytes, now: float, *, history: bool = False
@@ -97,7 +94,7 @@ class Intake:
         with self._database.transaction():
             receipt = self.store(arrivals(), source, now)
             self._database.count(refused=refused)
-        return Receipt(**vars(receipt) | {"refused": refused})
+        return replace(receipt, refused=refused)
 
     def store(self, arrivals: Iterable[Arrival], source: bytes, now: float) -> Receipt:
         """`source` identifies the bytes that the rows came in, which stands in for ids that they lack."""
@@ -134,11 +131,7 @@ class Intake:
         records, count = arrival.records, len(arrival.records)
         if not count:
             return 0
-        keys = np.array(self._pseudonyms.of_rows(source, start, count))
-        named = np.zeros(count, np.bool_)
-        if records.ids is not None:
-            named = records.ids != ""
-            keys[named] = self._pseudonyms.of("id", records.ids[named])
+        keys, named = self._pseudonyms.of_records(records, source, start), records.named
         releasable = named.copy() if self._setup.schema.id else np.ones(count, np.bool_)
         patients = keys.astype(object)
         if records.patients is not None:
@@ -167,8 +160,7 @@ class Intake:
         return count - int(usable.sum())
 
     def _hold_labels(self, late: Records, now: float) -> None:
-        if late.ids is not None:
-            late = late[(late.ids != "") & (late.labels >= 0)]
+        late = late[late.named & (late.labels >= 0)]
         if late.ids is not None:
             rows = zip(self._pseudonyms.of("id", late.ids), late.labels.tolist(), repeat(now))
             self._database.connection.executemany("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", rows)
@@ -197,10 +189,11 @@ class Intake:
 
     def _join_labels(self) -> int:
         """A corrected label counts for whatever is still ahead of its record; nothing is done twice."""
+        # As UPDATE FROM, SQLite would go through every label for every waiting record.
+        late = "(SELECT label FROM labels WHERE key = records.key)"
         joined = self._database.execute(
-            "UPDATE records SET label = late.label"
-            " FROM (SELECT seq, label FROM labels CROSS JOIN seen USING (key)) AS late"
-            " WHERE records.seq = late.seq AND records.label != late.label"
+            f"UPDATE OR FAIL records SET label = {late}"
+            f" WHERE seq IN (SELECT seq FROM labels CROSS JOIN seen USING (key)) AND label != {late}"
         ).rowcount
         self._database.execute("DELETE FROM labels WHERE EXISTS (SELECT 1 FROM seen WHERE key = labels.key)")
         return joined
@@ -215,8 +208,8 @@ class Intake:
             records = database.execute(f"DELETE FROM {stale}", oldest).rowcount
             labels = database.execute("DELETE FROM labels WHERE arrived < ?", oldest).rowcount
             database.count(expired=records, labels_expired=labels)
-        if self._cases.expire(now) or records:
-            database.scrub()
+        if self._cases.expire(now) or records or self._unscrubbed:
+            self._unscrubbed = not database.try_scrub()
         return records
 
 

@@ -2,9 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
+
+from wardmesh.streams.records import Records
 
 
 class Pseudonyms:
@@ -23,8 +27,16 @@ class Pseudonyms:
         hashes: list[int] = np.frombuffer(digests, "<i8").tolist()
         return hashes
 
-    def of_rows(self, source: bytes, start: int, count: int) -> list[int]:
-        """For rows without ids: the same bytes sent again give the same keys."""
+    def of_records(self, records: Records, source: bytes, start: int) -> NDArray[np.int64]:
+        """Each record's key. One without an id is known by its place, from `start`, in the bytes that it came
+        in, of which `source` is a digest."""
         first = hashlib.blake2b(source, key=self._secret, digest_size=8, person=b"source").digest()
-        keys: list[int] = (np.frombuffer(first, "<i8") + np.arange(start, start + count)).tolist()
+        keys = np.frombuffer(first, "<i8") + np.arange(start, start + len(records))
+        if records.ids is not None:
+            keys[records.named] = self.of("id", records.ids[records.named])
         return keys
+
+
+def digest_of(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()

@@ -35,9 +35,11 @@ JOURNAL = LEDGER + "".join(
     for change in ("update", "delete")
 )
 
+SPENT_BY_PATIENT = "CREATE INDEX spent_by_patient ON spent (patient)"
+
 DATABASE = f"""{LEDGER}
 CREATE UNIQUE INDEX spent_by_key ON spent (key);
-CREATE INDEX spent_by_patient ON spent (patient);
+{SPENT_BY_PATIENT};
 
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;  -- JSON
 CREATE TABLE counts (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;

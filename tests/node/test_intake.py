@@ -141,3 +141,17 @@ def test_any_other_change_of_schema_is_refused(desk, old, new, told):
     desk.node.edit("schema.toml", old, new)
     with pytest.raises(InputError, match=told):
         desk.restart()
+
+
+def test_the_work_of_a_submission_does_not_grow_with_the_records_that_wait(desk):
+    def steps(frame):
+        counted = []
+        desk.database.connection.set_progress_handler(lambda: counted.append(1), 10)
+        assert desk.store(frame[["visit", "admitted"]]).labels_joined == len(frame)
+        return len(counted)
+
+    frame = visits(0, 2000)
+    desk.store(frame[:100].assign(admitted=None))
+    among_few = steps(frame[:50])
+    desk.store(frame[100:].assign(admitted=None))
+    assert steps(frame[50:100]) < 2 * among_few

@@ -2,7 +2,10 @@
 
 import shutil
 import sqlite3
+from contextlib import suppress
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -11,7 +14,7 @@ from wardmesh.models.strategy import Send
 from wardmesh.node import schedule
 from wardmesh.node.oversight import approval
 from wardmesh.node.oversight.guarantee import guarantee
-from wardmesh.node.store import backup, journal
+from wardmesh.node.store import backlog, backup, journal
 from wardmesh.protocol.names import Channel, Stamp
 from wardmesh.streams.errors import InputError
 
@@ -44,13 +47,17 @@ def test_rule_1_a_node_needs_ids_and_patients(make_desk, lacking):
         make_desk(schema=SCHEMA.model_copy(update={lacking: None}))
 
 
-def test_rule_2_a_patient_gives_one_record_a_release_and_two_in_all(desk):
-    released = []
+@pytest.mark.parametrize("reindexing", [0, backlog.FEWEST_TO_REINDEX])
+def test_rule_2_a_patient_gives_one_record_a_release_and_two_in_all(desk, monkeypatch, reindexing):
+    monkeypatch.setattr(backlog, "FEWEST_TO_REINDEX", reindexing)
+    layout = "SELECT name, sql FROM sqlite_schema ORDER BY name"
+    released, before = [], desk.database.rows(layout)
     for window in range(4):
         desk.store(visits(10 * window, 3).assign(patient=["often", "often", f"once{window}"]))
         released.append(desk.release())
         desk.restart()
     assert released == [[0, 2], [10, 12], [22], [32]]
+    assert desk.database.rows(layout) == before
     assert len(desk.learn()) == 12
     assert desk.node.status().local_only_share == 0.5
 
@@ -246,3 +253,19 @@ def test_a_backup_of_another_node_is_refused(make_desk, tmp_path):
     for file, told in (("backup", "another node"), ("card", "not made by")):
         with pytest.raises(InputError, match=told):
             backup.restore(ours.node.folder, tmp_path / file)
+
+
+def test_no_record_is_copied_to_a_temporary_file(desk):
+    """SQLite keeps those outside the node's folder, and so perhaps outside its encrypted volume."""
+    frame, contents = visits(0, 5000).assign(age=77.125), []
+    desk.store(frame.assign(admitted=None))
+    waiting = backlog.Backlog(desk.database, SCHEMA)
+    with desk.database.transaction():
+        assert desk.store(frame[["visit", "admitted"]]).labels_joined == 5000
+        waiting.admit(desk.now, None)
+        waiting.close(None)
+        for opened in Path("/proc/self/fd").iterdir():
+            with suppress(OSError):
+                if "etilqs" in opened.readlink().name:
+                    contents.append(opened.read_bytes())
+    assert not any(np.float32(77.125).tobytes() in each for each in contents)
