@@ -2,7 +2,7 @@
 
 import getpass
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from textwrap import fill
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,7 +29,10 @@ def forget(
         ),
     ],
 ) -> None:
-    """Erase a patient's waiting records and keep later ones out. Says what cannot be taken back."""
+    """Erase a patient's waiting records and keep later ones out. Says what cannot be taken back.
+
+    Exits 1 if a strategy may hold copies of the records, as those without the privacy guarantee do.
+    """
     from wardmesh.node.folder import Setup
     from wardmesh.node.oversight import forgetting
     from wardmesh.node.oversight.guarantee import guarantee
@@ -39,18 +42,28 @@ def forget(
     with setup.folder.open() as database:
         done = forgetting.forget(setup, database, name, getpass.getuser())
         unprotected = guarantee(database).epsilon is None
+        copies = forgetting.copies_kept(database)
+    if copies:
+        print("INCOMPLETE: this node may still hold copies of this patient's records. They have no ids, so")
+        print("they cannot be found, and training may go on with them.")
+        _print_list(f"Strategy {name!r}: {keeps}" for name, keeps in copies.items())
+        print()
     print(f"Erased {done.erased:,} waiting records. Later records of this patient are kept out.")
     if done.before:
         print("This patient had been forgotten before.")
-    elif not (done.erased or done.releases):
+    elif not (done.erased or done.releases or copies):
         print("The node found no trace of this patient. If you expected one, check the spelling.")
     print("\nWhat remains:")
-    for line in _remains(setup, done, unprotected):
+    _print_list(_remains(setup, done, unprotected))
+    raise typer.Exit(bool(copies))
+
+
+def _print_list(lines: Iterable[str]) -> None:
+    for line in lines:
         print(fill(line, 100, initial_indent="- ", subsequent_indent="  ", break_long_words=False))
 
 
 def _remains(setup: "Setup", done: "Forgotten", unprotected: bool) -> Iterator[str]:
-    from wardmesh.models.registry import strategy_named
     from wardmesh.node.oversight.report import row_files
 
     if done.learned:
@@ -59,7 +72,6 @@ def _remains(setup: "Setup", done: "Forgotten", unprotected: bool) -> Iterator[s
         "The models keep what they have learned. That includes any earlier records of this patient, which "
         "the node has deleted and cannot count."
     )
-    yield f"Strategy {setup.consortium.strategy!r}: {strategy_named(setup.consortium.strategy).keeps}"
     if done.releases:
         yield (
             f"A record took part in release {', '.join(map(str, done.releases))}, under the guarantee. "

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from wardmesh.models.strategy import Strategy
 from wardmesh.node.folder import Setup
 from wardmesh.node.oversight.approval import Entry, entries
+from wardmesh.node.oversight.forgetting import copies_kept
 from wardmesh.node.oversight.guarantee import Guarantee, guarantee
 from wardmesh.node.store.database import Database
 
@@ -44,9 +45,17 @@ def read_disclosure(
         guarantee=_in_plain_words(spent),
         unit=_unit(setup),
         discloses=strategy.discloses + " However, this node has also shared without noise." * unnoised,
-        keeps=strategy.keeps,
+        keeps=" ".join([strategy.keeps, *_left_behind(database, strategy.name)]),
         entries=entries(database, newest)[::-1],
     )
+
+
+def _left_behind(database: Database, current: str) -> list[str]:
+    return [
+        f"The state of the earlier strategy {name!r} is still stored as it was left: {keeps}"
+        for name, keeps in copies_kept(database).items()
+        if name != current
+    ]
 
 
 def _unit(setup: Setup) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from wardmesh.models.registry import DEFAULT_STRATEGY, strategy_named
 from wardmesh.node.folder import Setup
 from wardmesh.node.store import audit
 from wardmesh.node.store.database import Database
@@ -19,6 +20,22 @@ class Forgotten:
     """The ledger entries, under the guarantee, in which one of the patient's records took part."""
     before: bool
     """The patient had been forgotten already."""
+
+
+def copies_kept(database: Database) -> dict[str, str]:
+    """The strategies whose stored state may hold copies of records, and what each says of that.
+
+    Such copies have no ids. One that is no longer in use counts too, since its state stays as it was left.
+    """
+    kept = {}
+    for (stored,) in database.rows("SELECT DISTINCT strategy FROM state"):
+        name = stored.removesuffix(" without noise")
+        try:
+            if name != DEFAULT_STRATEGY and not (strategy := strategy_named(name)).private:
+                kept[name] = strategy.keeps
+        except InputError:
+            kept[name] = "It is no longer installed, so what it kept is unknown."
+    return kept
 
 
 def forget(setup: Setup, database: Database, patient: str, by: str) -> Forgotten:

@@ -119,3 +119,14 @@ def test_forget_says_when_it_cannot_know(desk, make_desk):
     nameless = make_desk(SCHEMA.model_copy(update={"patient": None, "id": None}), privacy=declared)
     with pytest.raises(InputError, match="cannot tell whose"):
         command("forget", nameless.node.path, "v1")
+
+
+@pytest.mark.parametrize(("earlier", "told"), [("forest", "newest records"), ("gone", "no longer installed")])
+def test_forget_and_the_report_own_up_to_copies_that_a_strategy_keeps(desk, earlier, told):
+    desk.database.execute("INSERT INTO state VALUES (?, 'own', 1, x'80')", (earlier,))
+    desk.store(visits(100, 1))
+    said = " ".join(command("forget", desk.node.path, "p100", status=1).stdout.split())
+    assert said.startswith("INCOMPLETE")
+    assert all(each in said for each in (earlier, told, "Erased 1 waiting"))
+    assert "no trace" not in command("forget", desk.node.path, "nobody", status=1).stdout
+    assert told in report(desk)

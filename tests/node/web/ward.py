@@ -17,10 +17,10 @@ for _module in (evaluate, forget, models, predict, report):
     _commands.add_typer(_module.app)
 
 
-def command(*arguments, stdin=None):
+def command(*arguments, stdin=None, status=0):
     """Run one in this process, which spares a start. A user's mistake is raised as InputError."""
     done = CliRunner().invoke(_commands, list(map(str, arguments)), stdin, catch_exceptions=False)
-    assert done.exit_code == 0, done.output
+    assert done.exit_code == status, done.output
     return done
 
 
