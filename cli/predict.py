@@ -24,28 +24,26 @@ def predict(
 ) -> None:
     """Write each row's probabilities as CSV, from the mesh model and then alone. The daemon need not run."""
     import numpy as np
-    import pandas as pd
 
     from wardmesh.node.folder import Setup
     from wardmesh.node.store import versions
-    from wardmesh.streams.export import prediction_columns, write_csv
+    from wardmesh.streams.export import write_predictions
     from wardmesh.streams.files import read_chunks
 
     setup = Setup.load(folder)
     with setup.folder.open() as database:
         version = versions.load(database, model)
     schema, both = version.schema, (version.model.mesh, version.model.alone)
-    names = prediction_columns(schema)
     doubtful: Counter[str] = Counter()
     # A column in the wrong unit shows only at the end, and then no row's answer may have been given.
     with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as held:
         chunks = read_chunks(file, schema, absent=setup.config.intake.absent, purpose="predict")
         for place, chunk in enumerate(chunks):
             answers = np.hstack([classifier.predict(chunk.records.values) for classifier in both])
-            write_csv(pd.DataFrame(answers, columns=names), held, header=not place)
-            doubtful.update({name: each.out_of_range + each.unknown for name, each in chunk.quality.items()})
+            write_predictions(answers, schema, held, header=not place)
+            doubtful.update(chunk.doubts)
         held.seek(0)
         shutil.copyfileobj(held, sys.stdout.buffer)
-    if counts := [f"{count:,} in {name!r}" for name, count in doubtful.most_common() if count]:
+    if counts := [f"{count:,} in {name!r}" for name, count in doubtful.most_common()]:
         listed = ", ".join(counts[:10]) + f" and {len(counts) - 10} more columns" * (len(counts) > 10)
         print(f'Out of range or unknown, so taken as missing or "other": {listed}', file=sys.stderr)

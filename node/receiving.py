@@ -18,7 +18,7 @@ from wardmesh.node.store.intake import Intake, Receipt
 from wardmesh.protocol.tasks import race
 from wardmesh.streams.checked import Checked
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.feed import FeedSettings, follow
+from wardmesh.streams.feed import FeedSettings
 from wardmesh.streams.schema import Schema
 
 POLL_S = 0.25
@@ -81,6 +81,9 @@ class Receiving:
             await asyncio.sleep(POLL_S)
 
     async def _follow_feed(self, feed: FeedSettings) -> None:
+        # It loads Arrow, which a node without a feed may never need.
+        from wardmesh.streams.subscription import follow
+
         async def store(schema: Schema, checked: Checked) -> None:
             await self.submit(checked, schema, "feed", secrets.token_bytes(16))
 

@@ -18,6 +18,7 @@ from wardmesh.node.store import versions
 from wardmesh.node.store.backlog import count_to_learn
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.journal import current_epoch
+from wardmesh.protocol.roster import Card
 
 EXPIRY_WARNING_DAYS = 30
 STARTING_S = 10.0
@@ -100,6 +101,15 @@ def read_status(setup: Setup, database: Database, live: Live | None) -> Status:
     return status
 
 
+def expiry_warning(card: Card) -> str | None:
+    """What to tell the operator if a member's certificate has expired, or soon will."""
+    days = (card.expires - datetime.now(UTC)).days
+    if days >= EXPIRY_WARNING_DAYS:
+        return None
+    state = "has expired" if days < 0 else f"expires on {card.expires:%Y-%m-%d}"
+    return f"the certificate of {card.name} {state}; it needs `wardmesh key rotate`"
+
+
 def _peers(setup: Setup, database: Database, live: Live | None, now: float) -> list[Peer]:
     rows = database.rows("SELECT sender, max(version), max(at) FROM held GROUP BY sender")
     held = {sender: (version, max(0.0, now - at)) for sender, version, at in rows}
@@ -134,10 +144,7 @@ def _alarms(status: Status, setup: Setup, database: Database, live: Live | None)
             f"no predictions or dashboard: {live.http_problem}; see `listen` under [http] in node.toml",
         )
     yield from _model_alarms(status, database)
-    for card in setup.roster:
-        if (days := (card.expires - datetime.now(UTC)).days) < EXPIRY_WARNING_DAYS:
-            state = "has expired" if days < 0 else f"expires on {card.expires:%Y-%m-%d}"
-            yield "certificate", f"the certificate of {card.name} {state}; it needs `wardmesh key rotate`"
+    yield from (("certificate", warning) for warning in map(expiry_warning, setup.roster) if warning)
     if live and time.time() > live.started + STARTING_S:
         yield from _mesh_alarms(status.peers)
     if (status.last_arrival_s or 0) > max(DAY, setup.config.windows.release_every):

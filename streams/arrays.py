@@ -3,6 +3,7 @@
 Arrow's own `to_numpy`, `array` and `scalar` import pandas, which the daemon has no other use for.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,18 @@ def to_numpy(array: Any, dtype: DTypeLike, null: float) -> NDArray[Any]:
 def to_mask(chosen: NDArray[np.bool_]) -> Any:
     bits = pa.py_buffer(np.packbits(chosen, bitorder="little"))
     return pa.Array.from_buffers(pa.bool_(), len(chosen), [None, bits])
+
+
+def from_floats(values: NDArray[np.float32]) -> Any:
+    """NaN becomes null."""
+    validity, content = to_mask(~np.isnan(values)).buffers()[1], pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.float32(), len(values), [validity, content])
+
+
+def from_texts(texts: Iterable[str]) -> Any:
+    encoded = [text.encode() for text in texts]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded)))
 
 
 def truths(array: Any) -> NDArray[np.bool_]:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.streams.records import Records
-from wardmesh.streams.schema import Schema
 
 Purpose = Literal["learn", "predict"]
 """To predict, no row is refused or dropped, and only the schema's `columns` are needed."""
@@ -53,11 +52,11 @@ class Checked:
     progress: float = 1.0
     """The share of the file that has been read."""
 
-    @classmethod
-    def refusing(cls, refused: list[Refusal], schema: Schema) -> Self:
-        nothing = Records.empty(schema)
-        quality = dict.fromkeys(schema.columns, Quality())
-        return cls(nothing, nothing, refused, quality, nothing.values.astype(bool))
+    @property
+    def doubts(self) -> dict[str, int]:
+        """For each column that had any, how many values were out of range or unknown."""
+        counts = {name: each.out_of_range + each.unknown for name, each in self.quality.items()}
+        return {name: count for name, count in counts.items() if count}
 
     @classmethod
     def concat(cls, several: Sequence[Self]) -> Self:

@@ -56,7 +56,7 @@ class _Profile:
     def add(self, cells: Cells, decimal: str) -> None:
         if len(self.counts) <= _MOST_COUNTED:
             seen = Counter(columns.each(cells, as_written, object))
-            self.counts.update({text: n for text, n in seen.items() if spelling(text) not in _BLANKS})
+            self.counts.update({text: n for text, n in seen.items() if not _is_blank(text)})
         values = columns.numbers(cells, _NUMBERS, decimal, False)
         finite = values[np.abs(values) < 1e30]
         self.given += int(np.count_nonzero(~np.isnan(values)))
@@ -126,7 +126,9 @@ def _profile(table: Table, headerless: bool) -> list[_Profile]:
 
 
 def _roles(profiles: list[_Profile], label: str | None, path: Path) -> dict[str, _Profile]:
-    outcomes = [p for p in profiles if 2 <= len(p.values()) <= (MAX_CLASSES if label else 10) and _repeats(p)]
+    # Respelling every value of every measurement would take most of a draft's time.
+    few = [p for p in profiles if len(p.counts) <= 3 * MAX_CLASSES]
+    outcomes = [p for p in few if 2 <= len(p.values()) <= (MAX_CLASSES if label else 10) and _repeats(p)]
     if label:
         outcomes = [p for p in outcomes if header_key(p.name) == header_key(label)]
     else:
@@ -179,6 +181,10 @@ def _repeats(profile: _Profile) -> bool:
     prose = any(len(text) > 60 or len(text.split()) > 6 or "@" in text for text in values)
     numbered = all(re.search(r"\d{3}", text) for text in values)
     return not prose and profile.counts.total() >= (20 if numbered else 2) * len(values)
+
+
+def _is_blank(text: str) -> bool:
+    return not text[-1:].isdigit() and spelling(text) in _BLANKS
 
 
 def _is_number(text: str) -> bool:

@@ -1,21 +1,29 @@
 """Records out: as a DataFrame, and as CSV that is safe to open in a spreadsheet."""
 
-from typing import IO, Any
+from collections.abc import Iterable
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
 
+from wardmesh.streams import arrays
 from wardmesh.streams.cells import OTHER_NAME
 from wardmesh.streams.records import OTHER, Records
 from wardmesh.streams.schema import Category, Column, Flag, Schema
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _ROWS_AT_ONCE = 1 << 15
 
 
-def to_frame(records: Records, schema: Schema) -> pd.DataFrame:
+def to_frame(records: Records, schema: Schema) -> "pd.DataFrame":
     """The records under the schema's names, with categories and labels as text."""
+    import pandas as pd
+
     keys = [(schema.id, records.ids), (schema.patient, records.patients), (schema.time, records.times)]
     parts: dict[str, Any] = {name: cells for name, cells in keys if name and cells is not None}
     for (name, column), values in zip(schema.columns.items(), records.values.T, strict=True):
@@ -31,10 +39,19 @@ def prediction_columns(schema: Schema) -> list[str]:
     return [f"{prefix}p_{name}" for prefix in ("", "alone_") for name in schema.classes]
 
 
-def write_csv(frame: pd.DataFrame, stream: IO[bytes], header: bool = True) -> None:
+def write_predictions(answers: NDArray[np.float32], schema: Schema, stream: IO[bytes], header: bool) -> None:
+    """As `write_csv` would, but without pandas, which takes longer to load than 50,000 rows to predict."""
+    names = prediction_columns(schema)
+    if header:
+        _write_header(names, stream)
+    table = pa.Table.from_arrays([arrays.from_floats(column) for column in answers.T], names)
+    pyarrow.csv.write_csv(table, stream, pyarrow.csv.WriteOptions(include_header=False))
+
+
+def write_csv(frame: "pd.DataFrame", stream: IO[bytes], header: bool = True) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which our reader drops."""
     if header:
-        stream.write(",".join(_guarded(pa.array(map(str, frame.columns))).to_pylist()).encode() + b"\n")
+        _write_header(map(str, frame.columns), stream)
     for start in range(0, len(frame), _ROWS_AT_ONCE):
         texts = [_text(column) for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items()]
         lines = pc.binary_join_element_wise(*texts, ",", null_handling="replace")
@@ -42,7 +59,13 @@ def write_csv(frame: pd.DataFrame, stream: IO[bytes], header: bool = True) -> No
         stream.write(b"\n")
 
 
+def _write_header(names: Iterable[str], stream: IO[bytes]) -> None:
+    stream.write(",".join(_guarded(arrays.from_texts(names)).to_pylist()).encode() + b"\n")
+
+
 def _column(values: Any, column: Column) -> Any:
+    import pandas as pd
+
     if isinstance(column, Flag):
         return pd.arrays.IntegerArray((values == 1).astype(np.int8), np.isnan(values))
     if not isinstance(column, Category):
@@ -60,8 +83,7 @@ def _text(column: "pd.Series[Any]") -> Any:
         return _guarded(array.dictionary.cast(pa.string())).take(array.indices)
     if pa.types.is_timestamp(array.type):
         return pc.replace_substring_regex(array.cast(pa.string()), r"\.0+(Z|[-+]\d+)?$", r"\1")
-    is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
-    return _guarded(array.cast(pa.string())) if is_text else array.cast(pa.string())
+    return _guarded(array.cast(pa.string())) if arrays.is_text(array) else array.cast(pa.string())
 
 
 def _guarded(texts: Any) -> Any:

@@ -7,8 +7,6 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-import psutil
-
 
 def being_written(paths: Collection[Path]) -> set[Path]:
     verdicts = {path: _lease_refused(path) for path in paths}
@@ -42,6 +40,8 @@ def _lease_refused(path: Path) -> bool | None:
 
 
 def _is_remote(path: Path) -> bool:
+    import psutil
+
     resolved = path.resolve()
     mounts = [
         mount for mount in psutil.disk_partitions(all=True) if resolved.is_relative_to(mount.mountpoint)
@@ -53,6 +53,8 @@ def _is_remote(path: Path) -> bool:
 
 def _open_for_writing() -> set[str]:
     """As far as we may see. Only Linux tells the mode; elsewhere any other process's open file counts."""
+    import psutil
+
     return {
         file.path
         for process in psutil.process_iter(["open_files"])

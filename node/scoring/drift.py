@@ -81,21 +81,24 @@ class Profile:
 
     def shifts(self) -> dict[str, float | None]:
         """Each column's population stability index, or None until there are enough records on both sides."""
-        before, lately = self.by_column(self.before), self.by_column(self.lately)
-        return {name: _stability(before[name], lately[name]) for name in before}
+        counts = np.array([self.before, self.lately], np.float64)
+        sizes = np.diff(self.starts, append=counts.shape[1])
+        totals = np.add.reduceat(counts, self.starts, axis=1).clip(min=1)
+        each = totals.repeat(sizes, axis=1)
+        # Rare cells are pooled, and what chance alone would give is taken off: else many categories drift.
+        common = counts.sum(axis=0) * each.min(axis=0) / each.sum(axis=0) >= 5
+        indices = np.add.reduceat(_divergence(counts, each) * common, self.starts)
+        indices += _divergence(np.add.reduceat(counts * ~common, self.starts, axis=1), totals)
+        indices -= np.add.reduceat(common, self.starts, dtype=np.intp) * (1 / totals).sum(axis=0)
+        found = zip(self.schema.columns, indices.tolist(), totals.min(axis=0).tolist(), strict=True)
+        return {name: max(0.0, index) if fewest >= BLOCK / 2 else None for name, index, fewest in found}
 
     def drifted(self) -> list[str]:
         return [name for name, shift in self.shifts().items() if shift and shift >= DRIFTED]
 
 
-def _stability(before: Floats, lately: Floats) -> float | None:
-    counts: NDArray[np.float64] = np.array([before, lately], np.float64)
-    totals = counts.sum(axis=1)
-    if totals.min() < BLOCK / 2:
-        return None
-    # Rare cells are pooled, and what chance alone would give is taken off: else many categories always drift.
-    rare = counts.sum(axis=0) * totals.min() / totals.sum() < 5
-    counts = np.column_stack([counts[:, ~rare], counts[:, rare].sum(axis=1)])
-    shares = (counts + 0.5 * totals[:, None] / totals.min()) / totals[:, None]
-    index = (shares[0] - shares[1]) @ np.log(shares[0] / shares[1])
-    return max(0.0, float(index - (counts.shape[1] - 1) * (1 / totals).sum()))
+def _divergence(counts: NDArray[np.float64], totals: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each cell's part of the index. The rows are before and lately, and half a record smooths both."""
+    before, lately = counts / totals + 0.5 / totals.min(axis=0)
+    parts: NDArray[np.float64] = (before - lately) * np.log(before / lately)
+    return parts

@@ -10,12 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.models.classifier import Classifier, Probabilities
+from wardmesh.models.dsn import DSN, forward, softmax
 from wardmesh.models.encoding import Encoding, Floats
 from wardmesh.node.scoring.drift import Profile
 from wardmesh.streams.records import OTHER, Values
 from wardmesh.streams.schema import Category, Column, Flag, Number
 
-_CELLS_AT_ONCE = 1 << 20
+_CELLS_AT_ONCE = 1 << 18
+_DSN_CELLS = 50
+"""Altering one value's sums takes about as long as predicting from this many cells."""
+
+_Altered = tuple[NDArray[np.intp], NDArray[np.intp], Probabilities]
+"""The row and column of each altered value, and the answers: the records' own, then one for each of these."""
 
 
 def typical_values(profile: Profile, encoding: Encoding) -> Values:
@@ -52,22 +58,49 @@ def explain(
     return probabilities, classes, effects
 
 
+def cells_to_explain(classifier: Classifier, columns: int) -> int:
+    """The work of explaining one record, as the number of cells that could be predicted for it."""
+    return columns * (_DSN_CELLS if isinstance(classifier, DSN) else columns)
+
+
 def _in_parts(
     classifier: Classifier, values: Values, typical: Values
 ) -> Iterator[tuple[Probabilities, NDArray[np.intp], Floats]]:
-    step = max(1, _CELLS_AT_ONCE // values.shape[1] ** 2)
+    step = max(1, _CELLS_AT_ONCE // cells_to_explain(classifier, values.shape[1]))
     for start in range(0, len(values), step):
         part = values[start : start + step]
-        # Most values are the typical one, as flags are, and those have no effect to work out.
-        rows, columns = np.nonzero((part != typical) & ~(np.isnan(part) & np.isnan(typical)))
-        altered = part[rows]
-        altered[np.arange(len(rows)), columns] = typical[columns]
-        answers = classifier.predict(np.concatenate([part, altered]))
+        if isinstance(classifier, DSN):
+            rows, columns, answers = _alter_sums(classifier, part, typical)
+        else:
+            rows, columns, answers = _alter_records(classifier, part, typical)
         own, without = answers[: len(part)], answers[len(part) :]
         classes = own.argmax(axis=1) if own.shape[1] > 2 else np.ones(len(part), np.intp)
         effects = np.zeros_like(part)
         effects[rows, columns] = own[rows, classes[rows]] - without[np.arange(len(rows)), classes[rows]]
         yield own, classes, effects
+
+
+def _alter_records(classifier: Classifier, values: Values, typical: Values) -> _Altered:
+    # Most values are the typical one, as flags are, and those have no effect to work out.
+    rows, columns = np.nonzero((values != typical) & ~(np.isnan(values) & np.isnan(typical)))
+    altered = values[rows]
+    altered[np.arange(len(rows)), columns] = typical[columns]
+    return rows, columns, classifier.predict(np.concatenate([values, altered]))
+
+
+def _alter_sums(network: DSN, values: Values, typical: Values) -> _Altered:
+    """The same answers in linear time: a value changes only its own features' part of the first sums."""
+    encoding, first = network.encoding, network.weights["input"]
+    features = encoding.features(np.vstack([values, typical]))
+    changes = features[-1] - features[:-1]
+    rows, changed = np.nonzero(changes)
+    columns = encoding.feature_columns[changed]
+    starts = np.flatnonzero(np.diff(rows * values.shape[1] + columns, prepend=-1))
+    sums = features[:-1] @ first
+    altered = sums[rows[starts]] + np.add.reduceat(first[changed] * changes[rows, changed, None], starts)
+    past_first = network.weights | {"input": np.eye(first.shape[1], dtype=np.float32)}
+    scores = forward(past_first, np.vstack([sums, altered]).T)[0][-1]
+    return rows[starts], columns[starts], softmax(scores.T)
 
 
 def spell_value(column: Column, value: float) -> float | bool | str | None:

@@ -1,5 +1,6 @@
 """The routes put together, with the probes, the dashboard's files and one shape for every refusal."""
 
+from functools import cache
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
@@ -8,7 +9,7 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from wardmesh.node.store.database import StorageError
-from wardmesh.node.web.description import describe
+from wardmesh.node.web.description import describe, describe_routes
 from wardmesh.node.web.desk import Desk
 from wardmesh.node.web.guard import STATIC, refusal
 from wardmesh.node.web.metrics import Metrics
@@ -28,7 +29,7 @@ def make_app(desk: Desk) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    metrics = Metrics()
+    metrics, routes = Metrics(), cache(lambda: describe_routes(app))
     app.include_router(record_routes(desk, metrics))
     app.include_router(view_routes(desk, metrics))
     app.mount(STATIC.rstrip("/"), StaticFiles(directory=_FILES))
@@ -49,7 +50,7 @@ def make_app(desk: Desk) -> FastAPI:
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi() -> Response:
-        return JSONResponse(await desk.work(lambda: describe(app, desk.node.setup().schema)))
+        return JSONResponse(await desk.work(lambda: describe(routes(), desk.node.setup().schema)))
 
     @app.exception_handler(InputError)
     async def explain_input(_: Request, error: InputError) -> Response:

@@ -17,11 +17,19 @@ _REFUSALS = {
 _REFUSAL = {"type": "object", "required": ["detail"], "properties": {"detail": {"type": "string"}}}
 
 
-def describe(app: FastAPI, schema: Schema) -> dict[str, Any]:
+def describe(routes: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    components = routes["components"]
+    return routes | {
+        "components": components | {"schemas": components["schemas"] | {"Record": _record(schema)}}
+    }
+
+
+def describe_routes(app: FastAPI) -> dict[str, Any]:
+    """The part that does not depend on the schema, and takes a tenth of a second to make."""
     described = get_openapi(title="wardmesh", version=version("wardmesh"), routes=app.routes)
     components = described["components"]
     components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    components["schemas"] |= {"Record": _record(schema), "Refusal": _REFUSAL}
+    components["schemas"]["Refusal"] = _REFUSAL
     for unused in ("HTTPValidationError", "ValidationError"):
         del components["schemas"][unused]
     refusal = {"application/json": {"schema": {"$ref": "#/components/schemas/Refusal"}}}

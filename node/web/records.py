@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel
 
+from wardmesh.node.scoring.explanation import cells_to_explain
 from wardmesh.node.serving import Answer, Served
 from wardmesh.node.store.intake import Receipt
 from wardmesh.node.web.bodies import SMALL_BYTES, Bodies, Question, Submission, parse
@@ -16,7 +17,6 @@ from wardmesh.streams.validation import Checked, check_rows
 MOST_CELLS = 2_000_000
 """Records times the schema's columns. A record may be two bytes long, and still fills every column."""
 MOST_EXPLAINED_CELLS = 100_000_000
-"""Explaining a record predicts once for each of its columns."""
 MOST_EFFECTS = 200_000
 CELLS_ON_THE_LOOP = 40_000
 """So little work takes less time than a hand-over to another thread and back."""
@@ -68,11 +68,10 @@ def record_routes(desk: Desk, metrics: Metrics) -> APIRouter:
             receipt = await desk.node.receiving.submit(checked, setup.schema, "http", source)
         if receipt.never_labelled == len(checked.records) > 0 and not len(checked.late_labels):
             raise HTTPException(422, "nothing was stored; a record needs its label, or an id to join one by")
-        doubts = {name: each.out_of_range + each.unknown for name, each in checked.quality.items()}
         return Stored(
             counts=receipt,
             refused=[RefusedRow(row=each.row, reason=each.reason) for each in checked.refused],
-            doubtful={name: count for name, count in doubts.items() if count},
+            doubtful=checked.doubts,
         )
 
     return router
@@ -92,11 +91,11 @@ async def _predict(desk: Desk, body: bytes) -> Response:
 def _cost(question: Question, served: Served) -> int:
     width = len(served.version.schema.columns)
     _require_cells(len(question.records), width)
-    cells = len(question.records) * width * (width if question.explain else 1)
-    most = min(MOST_EXPLAINED_CELLS // width**2, MOST_EFFECTS // max(1, min(width, 2 * question.explain)))
+    each = cells_to_explain(served.version.model.mesh, width) if question.explain else width
+    most = min(MOST_EXPLAINED_CELLS // each, MOST_EFFECTS // max(1, min(width, 2 * question.explain)))
     if question.explain and len(question.records) > most:
         raise HTTPException(413, f'too many to explain; send at most {most:,} records, or set "explain": 0')
-    return cells
+    return len(question.records) * each
 
 
 def _require_cells(records: int, width: int) -> None:

@@ -44,12 +44,14 @@ class Generators:
                 for member, release in releases.items()
             }
         drawn = {member: counts for member, (_, counts) in self._counts.items() if counts is not None}
-        shares = {member: _shares(profile, counts, column) for member, counts in drawn.items()}
+        place = list(profile.schema.columns).index(column)
+        cells = slice(encoding.starts[place], encoding.starts[place] + encoding.sizes[place])
+        shares = {member: _shares(counts[cells]) for member, counts in drawn.items()}
         return Distribution(
             column=column,
             cells=cell_names(profile.schema.columns[column]),
-            lately=_shares(profile, profile.lately, column),
-            before=_shares(profile, profile.before, column),
+            lately=_shares(profile.lately[cells]),
+            before=_shares(profile.before[cells]),
             synthetic={member: each for member, each in shares.items() if each},
         )
 
@@ -81,6 +83,5 @@ def _read(setup: Setup, database: Database) -> tuple[Profile, Encoding, dict[str
     return Profile.under(database, encoding), encoding, {setup.config.name: ours, **releases}
 
 
-def _shares(profile: Profile, counts: Floats, column: str) -> list[float] | None:
-    cells = profile.by_column(counts)[column].astype(np.float64)
-    return list((cells / cells.sum()).round(5).tolist()) if cells.any() else None
+def _shares(counts: Floats) -> list[float] | None:
+    return list((counts.astype(np.float64) / counts.sum()).round(5).tolist()) if counts.any() else None

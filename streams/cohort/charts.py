@@ -47,7 +47,9 @@ class Charts:
 
     def clock(self, patient: Indices, seconds: Indices, where: Mask | bool = True) -> NDArray[np.datetime64]:
         """Real seconds as the patient's chart shows them."""
-        return np.where(where, (seconds + self._shift[patient]).astype("datetime64[s]"), np.datetime64("NaT"))
+        return np.where(
+            where, (seconds + self._shift[patient]).astype("datetime64[s]"), np.datetime64("NaT", "s")
+        )
 
     def any_of(self, values: Sequence[str], rows: int) -> "pd.Categorical[str]":
         """A column that nothing depends on."""

@@ -34,7 +34,7 @@ class _Layout:
 def delimited_table(text: Text, schema: Schema | None) -> Table:
     layout = _find_layout(text, schema)
     # Each column of a piece has a fixed cost, so a wide file gets longer pieces.
-    size = min(max(PIECE, len(layout.names) << 14), 16 * PIECE)
+    size = min(max(2 * PIECE, len(layout.names) << 14), 16 * PIECE)
 
     def blocks(places: Sequence[int]) -> Iterator[Block]:
         skip, row = layout.lines_above, layout.lines_above + 1
@@ -53,8 +53,10 @@ def delimited_table(text: Text, schema: Schema | None) -> Table:
 def _tidied(lines: str, separator: str) -> str:
     if separator == " ":  # Such files line their columns up, so a run of spaces is one separator.
         lines = re.sub(r"(?m)^ +| +$|(?<= ) +", "", lines)
+    # Python's own search for two line ends takes a fifth as long as Arrow's whole parse.
+    ends = np.frombuffer(lines.encode(), np.uint8) == ord("\n")
     # Arrow would leave a blank line out of its count of rows. This way it reports one, and we skip it.
-    return re.sub(r"(?m)^\n", "\f\n", lines) if "\n\n" in lines or lines[:1] == "\n" else lines
+    return re.sub(r"(?m)^\n", "\f\n", lines) if ends[:1].any() or (ends[1:] & ends[:-1]).any() else lines
 
 
 def _find_layout(text: Text, schema: Schema | None) -> _Layout:

@@ -64,7 +64,7 @@ def build_visits(tables: Tables, definitions: Definitions, account: Account) -> 
     }
     for outcome, found in labels.items():
         columns[outcome.label] = pd.arrays.IntegerArray(found.positive.astype(np.int8), found.blank)
-        columns[outcome.label_time] = np.where(found.blank, np.datetime64("NaT"), found.known + offsets)
+        columns[outcome.label_time] = np.where(found.blank, np.datetime64("NaT", "s"), found.known + offsets)
     if synthetic := bool(stays.rows[SYNTHETIC_MARK].notna().any()):
         columns["hospital"] = stays.rows[SYNTHETIC_MARK].astype("str").array
     if not definitions.corrected:

@@ -22,12 +22,13 @@ from hypothesis import strategies as st
 
 from tests.conftest import program
 from tests.streams.visits import ROW, SCHEMA
-from wardmesh.streams import feed
+from wardmesh.streams import subscription
 from wardmesh.streams.documents import validate
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.feed import FeedSettings, follow
+from wardmesh.streams.feed import FeedSettings
 from wardmesh.streams.inbox import Inbox
 from wardmesh.streams.messages import MAX_MESSAGE_BYTES, check_messages
+from wardmesh.streams.subscription import follow
 
 
 def record(stay):
@@ -130,7 +131,8 @@ async def test_a_node_killed_before_it_has_stored_loses_nothing(broker):
     script = f"""if True:
         import asyncio
         from tests.streams.visits import SCHEMA
-        from wardmesh.streams.feed import FeedSettings, follow
+        from wardmesh.streams.feed import FeedSettings
+        from wardmesh.streams.subscription import follow
         async def store(checked):
             print("storing")
             await asyncio.sleep(600)
@@ -186,8 +188,8 @@ async def test_another_topic_does_not_inherit_the_old_subscription(broker):
 
 
 async def test_a_proxy_that_accepts_and_closes_costs_no_descriptors(broker, monkeypatch):
-    monkeypatch.setattr(feed, "_FIRST_RETRY_S", 0.001)
-    monkeypatch.setattr(feed, "_LONGEST_RETRY_S", 0.001)
+    monkeypatch.setattr(subscription, "_FIRST_RETRY_S", 0.001)
+    monkeypatch.setattr(subscription, "_LONGEST_RETRY_S", 0.001)
     server = await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", broker.port)
     gc.disable()
     try:

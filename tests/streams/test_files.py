@@ -258,7 +258,7 @@ def test_the_daemons_reading_needs_no_pandas(tmp_path):
     (tmp_path / "many.data").write_text("\n".join([HEADER, *many]))
     script = """if True:
         import pathlib, sys
-        from wardmesh.streams import feed, files, inbox, schema
+        from wardmesh.streams import files, inbox, schema, subscription
         for path in pathlib.Path().glob("*.data"):
             files.read_file(path, schema.Schema.load("schema.toml"), purpose="learn", absent={"temp"})
         assert "pandas" not in sys.modules"""

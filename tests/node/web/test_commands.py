@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ from sklearn.inspection import permutation_importance
 from sklearn.metrics import roc_auc_score
 
 from tests.node.cluster import visits
-from tests.node.web.ward import batches, command, teach
+from tests.node.web.ward import SCHEMA, batches, command, teach
 from wardmesh.node.estimator import load_model
 from wardmesh.node.oversight.guarantee import guarantee
 from wardmesh.node.store import audit
@@ -126,6 +128,26 @@ def test_evaluate_leaves_out_what_the_node_has_learned(desk, tmp_path):
     visits(9000, 300).drop(columns="admitted").to_csv(path, index=False)
     with pytest.raises(InputError, match="give a file with outcomes"):
         command("evaluate", desk.node.path, path)
+
+
+def test_evaluate_knows_a_learned_file_without_ids_though_rows_were_refused(make_desk, tmp_path):
+    schema = SCHEMA.model_copy(update={"id": None, "patient": None})
+    desk, path = make_desk(schema, privacy={"distinct_patients": True}), tmp_path / "past.csv"
+    frame = visits(0, 500)
+    frame.assign(admitted=frame.admitted.mask(frame.index < 200, 7)).to_csv(path, index=False)
+    assert desk.intake.store_file(path, desk.now, lambda share: None).refused == 200
+    teach(desk, visits(1000, 10))
+    with pytest.raises(InputError, match="already stored 300 of its 300"):
+        command("evaluate", desk.node.path, path)
+
+
+def test_predict_and_status_load_no_library_that_they_do_not_need(desk, later):
+    for arguments, unneeded in ((["predict", later[1]], "pandas"), (["status"], "pyarrow")):
+        line = [sys.executable, "-X", "importtime", "-m", "wardmesh.cli", arguments[0], desk.node.path]
+        done = subprocess.run([*line, *arguments[1:]], capture_output=True, text=True, check=True)
+        loaded = {each.rpartition("|")[2].strip() for each in done.stderr.splitlines()}
+        assert "numpy" in loaded
+        assert not loaded & {unneeded, "torch", "fastapi", "paho"}
 
 
 def test_a_node_without_a_model_says_so(make_desk, later):

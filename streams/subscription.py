@@ -1,0 +1,231 @@
+"""A subscription on the hospital's own MQTT broker, which acknowledges only what has been stored.
+
+It uses paho directly, since aiomqtt acknowledges each message as it arrives.
+"""
+
+import asyncio
+import logging
+import random
+import ssl
+import threading
+import zlib
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from paho.mqtt import client as mqtt
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from wardmesh.streams.checked import Checked
+from wardmesh.streams.errors import InputError
+from wardmesh.streams.feed import FeedSettings
+from wardmesh.streams.messages import check_messages
+from wardmesh.streams.schema import Schema
+
+if TYPE_CHECKING:
+    from paho.mqtt.reasoncodes import ReasonCode
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING_MESSAGES = 2_000
+MAX_WAITING_BYTES = 8 << 20
+_KEEPALIVE_S = 30
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 10.0
+_NEVER_EXPIRES = 0xFFFFFFFF
+
+
+async def follow(
+    settings: FeedSettings,
+    client_id: str,
+    schema: Schema,
+    absent: frozenset[str],
+    store: Callable[[Checked], Awaitable[None]],
+    *,
+    folder: Path = Path(),
+    report: Callable[[str | None], None] = lambda trouble: None,
+) -> None:
+    """Run until cancelled, or until `store` raises; the broker then keeps what was not stored.
+
+    `report` hears None once subscribed, and the cause each time that a connection fails.
+    """
+    # A session keeps its old subscriptions, so another topic or schema gets another session.
+    session = (
+        settings.client_id or f"{client_id}-{zlib.crc32((schema.identity + settings.topic).encode()):08x}"
+    )
+    pause, last_trouble = _FIRST_RETRY_S, None
+    while True:
+        link = _Link(settings, session, folder)
+        try:
+            await link.open()
+            log.info("feed: following %s on %s:%d", settings.topic, *settings.address)
+            report(None)
+            pause, last_trouble = _FIRST_RETRY_S, None
+            while True:
+                # Whatever came while the last batch was being stored makes the next.
+                messages = await link.take()
+                payloads = [bytes(message.payload) for message in messages]
+                await store(await asyncio.to_thread(check_messages, payloads, schema, absent))
+                link.acknowledge(messages)
+        except _Lost as lost:
+            trouble = "the feed's broker {}:{}: {}".format(*settings.address, lost)
+            if trouble != last_trouble:
+                log.warning("%s; trying again", trouble)
+            report(last_trouble := trouble)
+        finally:
+            link.close()
+        await asyncio.sleep(pause * random.uniform(0.5, 1))
+        pause = min(2 * pause, _LONGEST_RETRY_S)
+
+
+class _Lost(Exception):
+    """The connection failed or ended."""
+
+
+class _Client(mqtt.Client):
+    """Runs a job of ours on paho's thread. On any other, paho would write to the socket from both."""
+
+    job: Callable[[], None] | None = None
+
+    def loop_forever(self, timeout: float = 1.0, retry_first_connection: bool = False) -> MQTTErrorCode:
+        job, self.job = self.job, None
+        if job:
+            job()
+            return MQTTErrorCode.MQTT_ERR_SUCCESS
+        return super().loop_forever(timeout)
+
+
+class _Link:
+    """One connection. No acknowledgement goes out on another, where its number may be another message's."""
+
+    def __init__(self, settings: FeedSettings, client_id: str, folder: Path) -> None:
+        self._settings, self._client = settings, _client(settings, client_id, folder)
+        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+        self._room = threading.Condition()
+        self._waiting: list[mqtt.MQTTMessage] = []
+        self._waiting_bytes = 0
+        self._subscribed = False
+        self._ended: str | None = None
+        self._client.on_connect = self._on_connect
+        self._client.on_subscribe = self._on_subscribe
+        self._client.on_message = self._on_message
+
+    async def open(self) -> None:
+        self._client.job = self._run
+        self._client.loop_start()
+        try:
+            async with asyncio.timeout(_KEEPALIVE_S):
+                await self._until(lambda: self._subscribed or bool(self._waiting))
+        except TimeoutError:
+            raise _Lost("it does not answer") from None
+
+    async def take(self) -> list[mqtt.MQTTMessage]:
+        await self._until(lambda: bool(self._waiting))
+        with self._room:
+            taken, self._waiting, self._waiting_bytes = self._waiting, [], 0
+            self._room.notify()
+        return taken
+
+    def acknowledge(self, messages: list[mqtt.MQTTMessage]) -> None:
+        for message in messages:
+            self._client.ack(message.mid, message.qos)
+
+    def close(self) -> None:
+        self._end("closed")
+        self._client.disconnect()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            if self._ended:
+                raise _Lost(self._ended)
+            await self._news.wait()
+            self._news.clear()
+
+    def _run(self) -> None:
+        options: dict[str, Any] = {}
+        if self._settings.protocol == "5":
+            options = {"clean_start": False, "properties": Properties(PacketTypes.CONNECT)}  # type: ignore[no-untyped-call]
+            options["properties"].SessionExpiryInterval = _NEVER_EXPIRES
+            options["properties"].ReceiveMaximum = MAX_WAITING_MESSAGES
+        try:
+            self._client.connect(*self._settings.address, _KEEPALIVE_S, **options)
+            if not self._ended:
+                self._client.loop_forever()
+        except Exception as error:  # paho raises all sorts when a peer does not speak MQTT.
+            self._end(str(error) or type(error).__name__)
+        self._end("the connection was closed")
+        # paho closes its sockets when it is collected, which these references would put off.
+        self._client.on_connect = self._client.on_subscribe = self._client.on_message = None
+
+    def _end(self, cause: str) -> None:
+        with self._room:
+            if not self._ended:
+                self._ended = cause
+                self._room.notify()
+                self._loop.call_soon_threadsafe(self._news.set)
+
+    def _on_connect(
+        self, client: mqtt.Client, _: object, flags: object, code: "ReasonCode", *rest: object
+    ) -> None:
+        if code.is_failure:
+            self._end(f"it refused the connection ({code}); check username, password_file and protocol")
+        elif self._settings.protocol == "5":
+            # A retained record is sent on the first subscription only, not again after every outage.
+            options = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
+            client.subscribe(self._settings.topic, options=options)
+        else:
+            client.subscribe(self._settings.topic, 1)
+
+    def _on_subscribe(
+        self, client: object, _: object, mid: int, codes: "list[ReasonCode]", *rest: object
+    ) -> None:
+        if codes[0].is_failure:
+            self._end(f"it refused the subscription ({codes[0]}); check the topic and this user's rights")
+        elif not self._ended:
+            self._subscribed = True
+            self._loop.call_soon_threadsafe(self._news.set)
+
+    def _on_message(self, client: object, _: object, message: mqtt.MQTTMessage) -> None:
+        with self._room:
+            # Waiting here stops the socket being read, which is the only brake on messages at QoS 0.
+            self._room.wait_for(lambda: self._ended or self._has_room())
+            if not self._ended:
+                self._waiting.append(message)
+                self._waiting_bytes += len(message.payload)
+                if len(self._waiting) == 1:
+                    self._loop.call_soon_threadsafe(self._news.set)
+
+    def _has_room(self) -> bool:
+        return len(self._waiting) < MAX_WAITING_MESSAGES and self._waiting_bytes < MAX_WAITING_BYTES
+
+
+def _client(settings: FeedSettings, client_id: str, folder: Path) -> _Client:
+    """Made anew for each connection, so that a renewed certificate or password needs no restart."""
+    five = settings.protocol == "5"
+    client = _Client(
+        CallbackAPIVersion.VERSION2,
+        client_id,
+        clean_session=None if five else False,
+        protocol=mqtt.MQTTv5 if five else mqtt.MQTTv311,
+        reconnect_on_failure=False,
+        manual_ack=True,
+    )
+    try:
+        if settings.username:
+            password = settings.password_file and (folder / settings.password_file).read_text("utf-8-sig")
+            client.username_pw_set(settings.username, password.rstrip("\r\n") if password else None)
+        if settings.encrypted:
+            context = ssl.create_default_context(cafile=settings.ca_file and folder / settings.ca_file)
+            if settings.cert_file:
+                key = settings.key_file and folder / settings.key_file
+                context.load_cert_chain(folder / settings.cert_file, key, password="")
+            client.tls_set_context(context)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "not UTF-8 text")
+        raise InputError(
+            f"{folder / 'node.toml'}: feed: a password or certificate file cannot be read ({cause}); "
+            "check each path"
+        ) from None
+    return client
