@@ -9,16 +9,16 @@ from itertools import chain, cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import psutil
 
+from wardmesh.experiments.bench._workloads import wide_table
 from wardmesh.experiments.page import Cell, Section, Table
 from wardmesh.experiments.workbench import Bench
 from wardmesh.streams.cohort import synthetic_cohort
 from wardmesh.streams.export import write_csv
 from wardmesh.streams.files import read_chunks
-from wardmesh.streams.schema import Category, Number, Schema
+from wardmesh.streams.schema import Schema
 
 OWN_DATA = True
 
@@ -70,13 +70,9 @@ def _usual(folder: Path, schema: Schema, cohort: pd.DataFrame) -> Iterator[_Case
 
 
 def _wide(folder: Path, rows: int = 10_000) -> _Case:
-    rng = np.random.default_rng(0)
-    codes = tuple(f"code{n}" for n in range(1000))
-    frame = pd.DataFrame(rng.random((rows, 500), np.float32)).add_prefix("x")
-    columns = dict.fromkeys(frame.columns, Number(range=(0, 1))) | {"code": Category(values=codes)}
-    schema = Schema(name="wide", label="y", classes=tuple("0123456789"), columns=columns)
+    schema, frame = wide_table(rows, 0)
     with (folder / "wide.csv").open("wb") as out:
-        write_csv(frame.assign(code=rng.choice(codes, rows), y=rng.integers(10, size=rows)), out)
+        write_csv(frame, out)
     return f"CSV, {rows:,} rows, 500 numbers and 1,000 codes", folder / "wide.csv", schema, pd.read_csv
 
 

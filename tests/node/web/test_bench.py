@@ -8,7 +8,6 @@ from wardmesh.experiments.workbench import Bench
 
 def test_the_serving_benchmark_measures_a_real_daemon(tmp_path):
     options = RunOptions(schema=SCHEMA, data=visits(0, 2000), hospitals=1)
-    single, bulk = serving.run(Bench(options, Runner(tmp_path, 1, None)), rows=3000, phase_s=0.5).blocks
+    [single] = serving.run(Bench(options, Runner(tmp_path, 1, None)), phase_s=0.5).blocks
     assert [row[0] for row in single.rows] == ["idle", "training"]
     assert all(row[1] > 0 and 0 < row[2] <= row[3] for row in single.rows)
-    assert bulk.title.startswith("3,000 rows")
