@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from wardmesh.experiments.evaluation import UNJUDGED, Exam, Judged, sample
 from wardmesh.experiments.member import Trace
-from wardmesh.experiments.plan import Plan
+from wardmesh.experiments.plan import Plan, TriageScore
 from wardmesh.models.classifier import Classifier, Probabilities
 from wardmesh.models.metrics import mean_of
 from wardmesh.streams.export import prediction_columns
@@ -65,6 +65,7 @@ class Results(BaseModel):
     test_rows: int
     labelled_test_rows: int
     notes: list[str]
+    triage_scores: dict[str, TriageScore] = {}
     sites: dict[str, SiteResults]
 
     def mean(self, which: Which, measure: str = "auroc") -> float | None:
@@ -145,6 +146,7 @@ def evaluate(
         test_rows=len(plan.test),
         labelled_test_rows=len(labelled),
         notes=[*plan.notes, *_troubles(traces)],
+        triage_scores=dict(plan.triage_scores),
         sites=sites,
     )
 
