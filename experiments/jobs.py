@@ -58,7 +58,7 @@ class Runner:
         try:
             from distributed import Client
         except ImportError:
-            raise InputError("--scheduler needs Dask: pip install 'wardmesh[dask]'") from None
+            raise InputError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
         try:
             client = Client(self.scheduler, timeout=CONNECT_SECONDS)
         except (OSError, ValueError) as error:

@@ -38,7 +38,7 @@ class VoteSettings(Document):
         if len(set(self.maps)) < len(self.maps):
             raise ValueError("maps names one twice; keep one")
         if "umap" in self.maps and not has_umap():
-            raise ValueError("maps names umap, which is not installed: pip install 'wardmesh[umap]'")
+            raise ValueError("maps names umap, which is not installed: pip install umap-learn")
         if self.network == "rbf" and len(self.widths or ()) > 1:
             raise ValueError("an RBF network has one hidden layer; give one width")
         return self

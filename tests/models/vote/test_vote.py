@@ -86,7 +86,7 @@ def test_umap_is_a_map_where_it_is_installed_and_a_clear_message_where_not(monke
         assert pack(strategy.state())
     monkeypatch.setattr(settings, "has_umap", lambda: False)
     assert settings.VoteSettings().maps == ("pca", "svd")
-    with pytest.raises(InputError, match=r"pip install 'wardmesh\[umap\]'"):
+    with pytest.raises(InputError, match="pip install umap-learn"):
         member(maps=["pca", "umap"])
 
 
