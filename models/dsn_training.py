@@ -17,6 +17,8 @@ from wardmesh.streams.schema import Schema
 
 BATCH_ROWS = 256
 _STEPS_A_DRAW = 8
+_PENALTIES = (5.0, 25.0, 100.0, 400.0)  # over the number of records
+_TUNED_RECORDS = range(100, 20_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +93,18 @@ def fit_dsn(schema: Schema, records: Records, seed: int) -> DSN:
     """A DSN trained on all these labelled records at once: the pooled and the all-history reference."""
     rng = np.random.default_rng(seed)
     start = DSN.initial(Encoding(schema), seed)
-    steps = int(np.clip(4 * math.sqrt(len(records)), 200, 4000))
-    rows = min(512, 2 * len(records))
-    return train(start, [Lesson.of(records, schema)], rng, steps=steps, penalty=10 / len(records), rows=rows)
+
+    def fitted(some: Records, penalty: float, rows: int) -> DSN:
+        steps, rows = int(np.clip(4 * math.sqrt(len(some)), 200, 4000)), min(rows, 2 * len(some))
+        return train(
+            start, [Lesson.of(some, schema)], rng, steps=steps, penalty=penalty / len(some), rows=rows
+        )
+
+    def loss(penalty: float) -> float:
+        chances = fitted(records[~aside], penalty, BATCH_ROWS // 2).predict(records.values[aside])
+        return float(-np.log(np.take_along_axis(chances, records.labels[aside, None], 1) + 1e-9).mean())
+
+    # The penalty decides much on a small table, so a fifth of the records chooses it there.
+    aside = rng.permutation(len(records)) % 5 == 0
+    penalty = min(_PENALTIES, key=loss) if len(records) in _TUNED_RECORDS else _PENALTIES[1]
+    return fitted(records, penalty, 2 * BATCH_ROWS)

@@ -86,12 +86,6 @@ def threshold_for_alert_rate(risks: Risks, rate: float) -> float:
     return float(np.sort(risks)[-alerts]) if alerts else 1.0
 
 
-def threshold_for_recall(truth: Truth, risks: Risks, recall: float) -> float | None:
-    """The highest threshold that finds at least that share of the outcomes."""
-    found = int(np.ceil(recall * truth.sum() - 1e-9))
-    return float(np.sort(risks[truth])[-found]) if found else None
-
-
 @dataclass(frozen=True)
 class Scores:
     """For the last class of two, else the mean over the classes that occur, each against the rest."""

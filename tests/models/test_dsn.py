@@ -5,6 +5,7 @@ import numpy as np
 
 from wardmesh.models.dsn import DSN
 from wardmesh.models.dsn_training import fit_dsn
+from wardmesh.models.metrics import calibration_error
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.streams.records import Records
 from wardmesh.streams.schema import Schema
@@ -22,6 +23,18 @@ def test_it_learns_what_no_linear_model_can_and_survives_storage():
     assert np.allclose(predicted.sum(axis=1), 1, atol=1e-5)
     assert np.array_equal(DSN.from_state(SCHEMA, unpack(pack(dsn.state()))).predict(values[2000:]), predicted)
     assert dsn.predict(values[:0]).shape == (0, 3)
+
+
+def test_it_does_not_overfit_a_small_table_of_mostly_noise():
+    columns = {f"c{n}": {"type": "number", "range": [-1, 1]} for n in range(30)}
+    schema, rng = (
+        Schema(name="noise", label="y", classes=["0", "1"], columns=columns),
+        np.random.default_rng(0),
+    )
+    values = rng.uniform(-1, 1, (2500, 30)).astype(np.float32)
+    labels = (values[:, 0] + rng.logistic(size=2500) > 0).astype(int)
+    risks = fit_dsn(schema, Records(values[:500], labels[:500]), seed=0).predict(values[500:])[:, 1]
+    assert calibration_error(labels[500:] == 1, risks) < 0.15
 
 
 def test_serving_needs_no_torch():

@@ -37,9 +37,6 @@ def test_no_rows_give_no_measure():
     assert set(vars(metrics.score(np.empty(0, np.int64), np.empty((0, 2)))).values()) == {None}
 
 
-def test_thresholds_meet_their_targets():
+def test_a_threshold_meets_its_alert_rate():
     risks = np.linspace(0, 0.99, 100)
-    truth = np.arange(100) % 10 == 0
     assert (risks >= metrics.threshold_for_alert_rate(risks, 0.07)).sum() == 7
-    assert (risks[truth] >= metrics.threshold_for_recall(truth, risks, 0.7)).sum() == 7
-    assert metrics.threshold_for_recall(np.zeros(100, bool), risks, 0.7) is None
