@@ -24,6 +24,7 @@ Key = tuple[str, str]
 
 MISSING = "missing"
 EVEN_BINS = 8
+_CACHED_VALUES = 1 << 16
 
 
 def bin_edges(column: Number) -> Floats:
@@ -115,28 +116,33 @@ class Encoding:
         self.width = len(features)
         self.feature_columns: Indices = np.array([n for n, _, _ in features], np.intp)
         self.ramps = np.array([feature.test == "ramp" for _, _, feature in features])
-        self._tests = {
-            test: np.flatnonzero([feature.test == test for _, _, feature in features])
-            for test in ("ramp", "equal", "missing")
-        }
+        self._equals = np.array([feature.test == "equal" for _, _, feature in features])
+        missing = np.array([feature.test == "missing" for _, _, feature in features])
+        self._sources = self.feature_columns + len(columns) * missing
         numbers = np.array([(f.start, f.length, f.offset) for _, _, f in features], np.float32)
         self._start, self._length, self._offset = numbers.T[:, :, None]
+        self._blanks = np.full((len(columns), 1), OTHER - 1, np.float32)
+        """What a missing value reads as: no code, or the number at which all of a column's ramps are zero."""
+        for place in np.flatnonzero(self.ramps & (numbers[:, 2] == 0))[::-1]:
+            self._blanks[self.feature_columns[place]] = self._start[place]
 
     def features(self, values: Values) -> Floats:
         """A row of `width` numbers from -1 to 1 for each record."""
-        # Feature by feature, so that each comparison runs over contiguous memory.
+        # Feature by feature, so that each step runs over contiguous memory, and few at a time for the cache.
         columns = np.ascontiguousarray(values.T, np.float32)
+        missing = np.isnan(columns)
+        sources = np.concatenate([np.where(missing, self._blanks, columns), missing])
         result = np.empty((self.width, len(values)), np.float32)
-        for test, rows in self._tests.items():
-            cells, start = columns[self.feature_columns[rows]], self._start[rows]
-            if test == "missing":
-                result[rows] = np.isnan(cells)
-            elif test == "equal":
-                result[rows] = cells == start
-            else:
-                ramps = ((cells - start) / self._length[rows]).clip(0, 1) - self._offset[rows]
-                ramps[np.isnan(cells)] = 0
-                result[rows] = ramps
+        together = max(1, _CACHED_VALUES // max(1, len(values)))
+        for first in range(0, self.width, together):
+            its = slice(first, first + together)
+            ramps = sources.take(self._sources[its], axis=0, out=result[its], mode="clip")
+            ramps -= self._start[its]
+            equal = ramps[self._equals[its]] == 0
+            ramps /= self._length[its]
+            ramps.clip(0, 1, out=ramps)
+            ramps -= self._offset[its]
+            ramps[self._equals[its]] = equal
         return result.T
 
     def cells(self, values: Values) -> Indices:

@@ -61,7 +61,7 @@ class Variant:
             return
         with (
             patch.object(mechanism, "bounded", lambda rows: np.rint(rows * UNIT)),
-            patch.object(Whitening, "gains", lambda _, whitened, __: np.ones(whitened.shape[1])),
+            patch.object(Whitening, "gains", lambda _, whitened, __: np.ones(whitened.shape[2])),
         ):
             yield
 

@@ -28,12 +28,14 @@ def on_grid(array: NDArray[np.floating], bits: int) -> Doubles:
 
     Otherwise a matrix product's rounding, and so one record's row, could depend on the records around it.
     """
-    return np.rint(array.astype(np.float64) * (1 << bits)) / (1 << bits)
+    rounded: Doubles = np.multiply(np.rint(array * (1 << bits)), 2.0**-bits, dtype=np.float64)
+    return rounded
 
 
 def bounded(rows: Doubles) -> Doubles:
     """Each row as whole `UNIT`s, with a norm of at most one `UNIT` after the rounding."""
-    whole = np.trunc(rows * UNIT)
+    whole = rows * UNIT
+    np.trunc(whole, out=whole)
     norms = np.sqrt(np.einsum("ij,ij->i", whole, whole))
     whole[~np.isfinite(norms)] = 0
     over = np.isfinite(norms) & (norms > UNIT - 1)

@@ -4,6 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+from opendp.domains import atom_domain, vector_domain
+from opendp.measurements import make_gaussian
+from opendp.metrics import l2_distance
+from opendp.mod import enable_features
 
 Integers = NDArray[np.int64]
 
@@ -13,11 +17,6 @@ Noise = Callable[[Integers, float], Integers]
 
 def discrete_gaussian(sums: Integers, scale: float) -> Integers:
     """OpenDP's exact sampler, on the operating system's randomness. It cannot be seeded."""
-    from opendp.domains import atom_domain, vector_domain
-    from opendp.measurements import make_gaussian
-    from opendp.metrics import l2_distance
-    from opendp.mod import enable_features
-
     enable_features("contrib")
     measure = make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T="f64"), scale)
     return np.array(measure(np.ascontiguousarray(sums)), np.int64)

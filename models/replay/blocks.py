@@ -27,6 +27,13 @@ def to_blocks(array: NDArray[T], size: int) -> NDArray[T]:
     return array.reshape(*array.shape[:-1], array.shape[-1] // size, size)
 
 
+def rows_to_blocks(array: NDArray[T], size: int) -> NDArray[T]:
+    """A copy with the first axis split into blocks, the last one filled up with zeros."""
+    blocks = np.empty((-(-len(array) // size) * size, *array.shape[1:]), array.dtype)
+    blocks[: len(array)], blocks[len(array) :] = array, 0
+    return blocks.reshape(len(blocks) // size, size, *array.shape[1:])
+
+
 def regroup(matrices: Floats, sources: Indices, size: int) -> Floats:
     """The matrices over other features, each at its place among the old or -1, in blocks of `size`."""
     if matrices.shape[-3] == 1 and size == len(sources) and (sources == np.arange(size)).all():

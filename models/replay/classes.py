@@ -4,7 +4,7 @@ Curvature remembers only the records near a boundary between classes, and a file
 boundary until it is too late. A mean and a covariance for each class do not depend on the order.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -52,9 +52,9 @@ class Classes:
             offsets = (axes.vectors[label] @ noise).reshape(spreads.size, count)
             drawn.append(offsets[: self.moments.mean.shape[1]].T + self.moments.mean[label])
             labels += [label] * count
-        fresh = Memory.empty(memory.expansion).learn(np.vstack(drawn), np.array(labels))
-        past = fresh.past.loosened(records / len(labels), np.ones(memory.expansion.width, np.float32))
-        return replace(fresh, past=past, records=records)
+        return Memory.empty(memory.expansion).learn(np.vstack(drawn), np.array(labels)) * (
+            records / len(labels)
+        )
 
     def state(self) -> State:
         return {"moments": dict(vars(self.moments)), "since": self.since}

@@ -16,11 +16,7 @@ from wardmesh.models.replay.blocks import times
 from wardmesh.models.replay.curvature import Posterior
 from wardmesh.models.replay.drift import RECENT_RECORDS
 from wardmesh.models.replay.evidence import Evidence
-from wardmesh.models.replay.linear import (
-    along_line,
-    chances,
-    scores_of,
-)
+from wardmesh.models.replay.linear import along_line, chances, scores_of
 from wardmesh.models.replay.memory import USUAL_PRECISIONS, Belief
 from wardmesh.models.replay.surprise import credence
 
@@ -106,7 +102,7 @@ class Consensus:
         joint = Posterior(curvature, belief.ridge)
         advice = joint.solve(pull)
         gain = float((ours.scatter * (belief.covariance - joint.covariance())).sum())
-        promise = TrackRecord(gain, float((advice * (ours @ advice)).sum()))
+        promise = TrackRecord(gain, belief.bend(advice))
         return cls(opinions, _calibrated(advice, belief), shares, promise)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from wardmesh.models.encoding import Floats, Indices, carry
-from wardmesh.models.replay.blocks import block_size, regroup, times, to_blocks
+from wardmesh.models.replay.blocks import block_size, regroup, rows_to_blocks, times, to_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +30,16 @@ class Curvature:
         mass = weights.sum(axis=0) + np.float32(1e-12)
         mean = weights.T @ features / mass[:, None]
         size = block_size(*mean.shape)
-        scatter = []
-        for centre, roots in zip(mean, np.sqrt(weights.T), strict=True):
-            rows = to_blocks((features - centre) * roots[:, None], size).transpose(1, 0, 2)
-            scatter.append(rows.mT @ rows)
-        return cls(mass, mean, np.stack(scatter))
+        blocks = rows_to_blocks(features.T, size)
+        scatter = np.empty((len(mass), len(blocks), size, size), np.float32)
+        for centre, roots, its in zip(
+            to_blocks(mean, size), np.sqrt(weights.T, order="C"), scatter, strict=True
+        ):
+            weighed = roots > 0
+            rows = (blocks if weighed.all() else blocks.compress(weighed, axis=2)) - centre[..., None]
+            rows *= roots[weighed]
+            np.matmul(rows, rows.mT, out=its)
+        return cls(mass, mean, scatter)
 
     def __add__(self, other: Self) -> Self:
         mass = self.mass + other.mass
@@ -104,10 +109,8 @@ class Axes:
 
     @classmethod
     def of(cls, curvature: Curvature) -> Self:
-        values, vectors = torch.linalg.eigh(torch.from_numpy(curvature.scatter).double())
-        return cls(
-            curvature, vectors.float().contiguous().numpy(), values.flatten(1).clamp(min=0).float().numpy()
-        )
+        values, vectors = np.linalg.eigh(curvature.scatter)
+        return cls(curvature, vectors, values.reshape(len(values), -1).clip(0))
 
     def coordinates(self, weights: Floats) -> Floats:
         """Weights as the level followed by a slope along each axis."""

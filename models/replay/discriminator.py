@@ -13,7 +13,8 @@ from wardmesh.models.replay.moments import Cells, Moments
 from wardmesh.models.replay.rows import RowNetwork, cell_chances, columns_of, latent_points
 from wardmesh.models.training import Adam, frozen, trainable
 
-_POINTS = 256
+_POINTS = (64, 256)
+_VALUES_A_STEP = 1 << 17
 _RATE = 0.03
 _SHARES_WEIGHT = 4.0
 _RARE_VARIANCE = 0.02  # pairs are compared as correlations, except among cells rarer than this
@@ -23,15 +24,19 @@ _USUAL_CORRELATION = 0.1
 class Discriminator:
     def __init__(self, cells: Cells, moments: Moments) -> None:
         self._cells = cells
+        self._points = 2 * int(np.clip(_VALUES_A_STEP // len(cells.encoding.cell_keys), *_POINTS) // 2)
         self._columns = columns_of(cells.encoding)
         self._counted = torch.from_numpy(cells.counted)
         shares = _shares(cells, moments)
         counted = to_blocks(shares[cells.counted], cells.size)
         variances = counted * (1 - counted)
         self._shares = torch.from_numpy(shares)
-        self._covariance = torch.from_numpy(_covariance(cells, moments, variances))
+        covariance = _covariance(cells, moments, variances) * cells.pairs
+        self._covariance = torch.from_numpy(covariance + covariance.mT)
         scale = (variances + _RARE_VARIANCE) ** -1
-        self._emphasis = torch.from_numpy(cells.pairs * scale[:, :, None] * scale[:, None, :])
+        self._emphasis = torch.from_numpy(
+            (cells.pairs | cells.pairs.mT) * scale[:, :, None] * scale[:, None, :]
+        )
 
     def train(self, network: RowNetwork, steps: int, rng: np.random.Generator) -> RowNetwork:
         """Go on from `network`, towards moments that cannot be told from the real ones."""
@@ -40,7 +45,7 @@ class Discriminator:
         self._match_shares(weights, rng)
         for step in range(steps):
             optimiser.rate = _RATE * min((step + 1) / 4, 1 - step / steps)
-            optimiser.step(self._gap(cell_chances(weights, latent_points(_POINTS, rng), self._columns)))
+            optimiser.step(self._gap(cell_chances(weights, latent_points(self._points, rng), self._columns)))
         self._match_shares(weights, rng)
         return RowNetwork(network.encoding, frozen(weights))
 
@@ -49,19 +54,21 @@ class Discriminator:
         centred = (chances - means[:, None]).index_select(0, self._counted)
         short = -len(centred) % self._cells.size
         halves = (
-            torch.nn.functional.pad(centred, (0, 0, 0, short)).view(-1, self._cells.size, _POINTS).chunk(2, 2)
+            torch.nn.functional.pad(centred, (0, 0, 0, short))
+            .view(-1, self._cells.size, self._points)
+            .chunk(2, 2)
         )
         with torch.no_grad():
             # Each half answers for the other's gap. Its own would also reward the network for varying less.
-            gaps = [(2 / _POINTS * half @ half.mT - self._covariance) * self._emphasis for half in halves]
-            pulls = [(gap + gap.mT) @ half for gap, half in zip(gaps[::-1], halves, strict=True)]
-        pairs = 2 / _POINTS * (torch.cat(pulls, 2).flatten(0, 1)[: len(centred)] * centred).sum()
+            gaps = [torch.baddbmm(self._covariance, h, h.mT, beta=-1, alpha=2 / self._points) for h in halves]
+            pulls = [gap.mul_(self._emphasis) @ half for gap, half in zip(gaps[::-1], halves, strict=True)]
+        pairs = 2 / self._points * (torch.cat(pulls, 2).flatten(0, 1)[: len(centred)] * centred).sum()
         return pairs - _SHARES_WEIGHT * (self._shares * (means + 1e-9).log()).sum()
 
     @torch.no_grad()
     def _match_shares(self, weights: dict[str, torch.Tensor], rng: np.random.Generator) -> None:
         """Proportional fitting, since gradient steps are slow to get a rare cell's share right."""
-        noise = latent_points(4 * _POINTS, rng)
+        noise = latent_points(4 * self._points, rng)
         for _ in range(3):
             means = cell_chances(weights, noise, self._columns).mean(1)
             weights["cell_bias"] += (self._shares / (means + 1e-9)).log()

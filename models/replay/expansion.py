@@ -5,10 +5,7 @@ import numpy as np
 from wardmesh.models.encoding import Encoding, Floats, Key
 from wardmesh.models.replay.blocks import times
 from wardmesh.models.replay.curvature import Curvature
-from wardmesh.models.replay.linear import (
-    outputs_of,
-    scores_of,
-)
+from wardmesh.models.replay.linear import outputs_of, scores_of
 
 GATES = 2
 
@@ -65,6 +62,6 @@ class Expansion:
             (slopes * (times(covariance, slopes) + 1e-3 * slopes)).sum(axis=1, keepdims=True) + 1e-12
         )
         mean = plain.mass @ plain.mean / mass
-        return np.vstack([np.hstack([-(slopes @ mean)[:, None], slopes]), np.append(0, mean)]).astype(
-            np.float32
+        return np.vstack(
+            [np.hstack([-(slopes @ mean)[:, None], slopes]), np.pad(mean, (1, 0))], dtype=np.float32
         )

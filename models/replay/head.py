@@ -21,6 +21,8 @@ from wardmesh.streams.records import Records
 _FAR = 1.3 ** np.arange(10)
 _NEAR = 1.1 ** np.arange(5)
 _WHITEN_AGAIN = (1, 3, 6)
+# Exact noise is slow to draw, and a very large head gains nothing from further steps through it.
+_NOISED_VALUES, _FEWEST_STEPS = 1 << 17, 4
 _LONGEST_STEP = 1.5  # root mean square change of the scores
 _LEVEL_PRIOR = 0.5
 
@@ -46,13 +48,13 @@ def move_head(
 ) -> Generator:
     """Spend all that `mechanism` has left. `count` is this window's noised count, `history` all of them."""
     far = count > 0.6 * history
-    parts = _FAR if far else _NEAR
+    parts = (_FAR if far else _NEAR)[: max(_FEWEST_STEPS, _NOISED_VALUES // generator.head.size)]
     shares = (parts / parts.sum() * (1 - mechanism.spent)).tolist()
     samples, features = probe(generator, rng), generator.encoding.features
     moved, used = generator, 0.0
     gradients, heads = np.zeros_like(generator.head), np.zeros_like(generator.head)
     for step, share in enumerate(shares):
-        if step == 0 or (far and step in _WHITEN_AGAIN):
+        if step == 0 or (far and step in _WHITEN_AGAIN and step < len(shares) - 1):
             whitening = Whitening.of(samples, moved.head, history, count, mechanism.variance(sum(shares)))
         rows = (whitening.rows(features(chunk.values), chunk.labels, moved.head) for chunk in chunks)
         noised = mechanism.total(rows, whitening.scales.size, share)

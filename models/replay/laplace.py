@@ -3,17 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wardmesh.models.encoding import Floats
 from wardmesh.models.replay.blocks import to_blocks
 from wardmesh.models.replay.curvature import Curvature, Posterior
-from wardmesh.models.replay.linear import (
-    along_line,
-    chances,
-    gradient,
-    scores_of,
-    spread,
-)
+from wardmesh.models.replay.linear import along_line, chances, gradient, scores_of, spread
 
 _MAX_ITERATIONS = 15
 _TOLERANCE = 0.02  # of log likelihood
@@ -28,13 +23,20 @@ class Likelihood:
     """Its gradient there."""
     curvature: Curvature
 
-    def loosened(self, overall: float, each: Floats) -> "Likelihood":
-        """With its hold on all weights multiplied by `overall`, and on each feature's by `each` too."""
+    def loosened(self, overall: float, each: Floats, borne_out: NDArray[np.bool_]) -> "Likelihood":
+        """With its hold on all weights multiplied by `overall`, and on each feature's by `each` too.
+
+        The past's pull is what holds a weight out against the prior, so without it the weight falls back
+        towards zero. Those that are `borne_out` by recent records keep theirs, and are only freer to move.
+        """
         curvature = self.curvature * overall
         roots = to_blocks(np.sqrt(each), curvature.size)
         scatter = curvature.scatter * roots[:, :, None] * roots[:, None, :]
-        pull = self.pull * overall * np.append(np.float32(1), each)
+        pull = np.where(borne_out, self.pull, self.pull * overall * np.append(np.float32(1), each))
         return Likelihood(self.weights, pull, replace(curvature, scatter=scatter))
+
+    def __mul__(self, factor: float) -> "Likelihood":
+        return Likelihood(self.weights, self.pull * factor, self.curvature * factor)
 
 
 def absorb(past: Likelihood, ridge: Floats, features: Floats, targets: Floats) -> Likelihood:

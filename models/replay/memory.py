@@ -12,22 +12,18 @@ import numpy as np
 
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Floats, Indices, places
-from wardmesh.models.replay.blocks import to_blocks
+from wardmesh.models.replay.blocks import block_size, rows_to_blocks, to_blocks
 from wardmesh.models.replay.curvature import Curvature, Posterior
 from wardmesh.models.replay.drift import Errors
 from wardmesh.models.replay.expansion import GATES, Expansion
 from wardmesh.models.replay.laplace import Likelihood, absorb
-from wardmesh.models.replay.linear import (
-    carry_weights,
-    chances,
-    indicators,
-    scores_of,
-)
+from wardmesh.models.replay.linear import carry_weights, chances, indicators, scores_of, spread
+from wardmesh.models.replay.sketch import Sketch
 
 USUAL_PRECISIONS = np.array([5.0, *[50.0] * GATES], np.float32)
 """The prior precision of a plain weight and of each gate's, until the records say otherwise."""
 _CONVICTION = 5.0  # in those precisions, counted in weights
-_RECORDS_A_WEIGHT = 4
+_FEWEST_WATCHED = 100  # records
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +37,12 @@ class Belief:
     freedom: float
     """How many of the weights the records, rather than the prior, decide."""
     records: float
+    sketch: Sketch | None
+
+    def bend(self, change: Floats) -> float:
+        """How sharply the log likelihood of our records bends down along this change of weights."""
+        within_blocks = float((change * (self.posterior.curvature @ change)).sum())
+        return max(within_blocks, self.sketch.bend(change)) if self.sketch else within_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,8 @@ class Memory:
     gates: Floats
     precisions: Floats
     errors: Errors
+    sketch: Sketch | None
+    """Only where the curvature is in blocks."""
     records: float = 0.0
 
     @classmethod
@@ -58,7 +62,8 @@ class Memory:
         # A little curvature keeps the intercept of a class that has not been seen yet finite.
         start = Curvature.of(zeros[:1, 1:], np.full((1, expansion.outputs), 0.1, np.float32))
         gates = np.zeros((GATES + 1, 1 + expansion.encoding.width), np.float32)
-        return cls(expansion, Likelihood(zeros, zeros, start), gates, USUAL_PRECISIONS, Errors(zeros, zeros))
+        past, sketch = Likelihood(zeros, zeros, start), _empty_sketch(expansion)
+        return cls(expansion, past, gates, USUAL_PRECISIONS, Errors(zeros, zeros), sketch)
 
     def scores(self, features: Floats) -> Floats:
         return scores_of(self.past.weights, self.expansion(features, self.gates))
@@ -74,9 +79,19 @@ class Memory:
         start = replace(watched, gates=first.gates, precisions=first.precisions)
         return start._absorb(self.expansion(features, start.gates), targets)
 
+    def __mul__(self, factor: float) -> Self:
+        """As if each record had come so many times."""
+        sketch = self.sketch and self.sketch * factor
+        return replace(self, past=self.past * factor, sketch=sketch, records=self.records * factor)
+
     def _absorb(self, expanded: Floats, targets: Floats) -> Self:
         past = absorb(self.past, self._ridge, expanded, targets)
-        learned = replace(self, past=past, records=self.records + len(targets))
+        sketch = self.sketch and self.sketch.after(
+            expanded[:, : self.expansion.encoding.width],
+            spread(chances(scores_of(past.weights, expanded))),
+            round(self.records),
+        )
+        learned = replace(self, past=past, sketch=sketch, records=self.records + len(targets))
         # MacKay's rule: the prior's variance is the mean square of the weights that the records decide.
         kinds = self.expansion.kinds
         decided = np.bincount(kinds, learned._decided)
@@ -89,22 +104,31 @@ class Memory:
 
     def _watch(self, expanded: Floats, targets: Floats) -> Self:
         """Loosen the past's hold wherever this batch and those just before it show that outcomes changed."""
-        # Until then errors agree because the prior holds the weights back, and loosening would add to that.
-        if self.records < max(100, _RECORDS_A_WEIGHT * self.past.weights.size):
+        if self.records < _FEWEST_WATCHED:
             return self
         residuals = targets - chances(scores_of(self.past.weights, expanded))
         curvature = self.past.curvature
-        rows = to_blocks(expanded - curvature.mean[:, None], curvature.size).swapaxes(1, 2)
-        leverage = ((rows @ self._covariance) * rows).sum(axis=(1, 3)).T + 1 / curvature.mass
         centre = curvature.mass @ curvature.mean / curvature.mass.sum()
-        errors = self.errors.after(expanded - centre, residuals, leverage, 1 + len(targets) / self.records)
+        growth = 1 + len(targets) / self.records
+        errors = self.errors.after(expanded - centre, residuals, self._leverage(expanded), growth)
         plain = errors.sums + np.insert(centre, 0, 0) * errors.sums[:, :1]
         length = float((plain * self._posterior.solve(plain)).sum())
         overall, each = errors.credences(length, float(self._decided.sum()) + 1)
         if overall == each.min() == 1:
             return replace(self, errors=errors)
-        past, errors = self.past.loosened(overall, each), errors.answered(overall, each)
-        return replace(self, past=past, errors=errors, records=self.records * overall)
+        past = self.past.loosened(overall, each, borne_out=errors.sums * self.past.weights > 0)
+        return replace(self * overall, past=past, errors=errors.answered(overall, each))
+
+    def _leverage(self, expanded: Floats) -> Floats:
+        """The posterior variance of each row's score for each output."""
+        curvature = self.past.curvature
+        blocks, leverage = rows_to_blocks(expanded.T, curvature.size), []
+        for centre, covariance in zip(
+            to_blocks(curvature.mean, curvature.size), self._covariance, strict=True
+        ):
+            rows = blocks - centre[..., None]
+            leverage.append(np.einsum("bfr,bfr->r", covariance @ rows, rows))
+        return np.asarray(np.stack(leverage, axis=1) + 1 / curvature.mass)
 
     @property
     def _ridge(self) -> Floats:
@@ -141,6 +165,7 @@ class Memory:
             ridge,
             float((covariance * posterior.curvature.scatter).sum()),
             self.records,
+            self.sketch,
         )
 
     def state(self) -> State:
@@ -150,7 +175,12 @@ class Memory:
             "curvature": dict(vars(self.past.curvature)),
         }
         own = {name: getattr(self, name) for name in ("gates", "precisions", "records")}
-        return {"past": past, "errors": dict(vars(self.errors)), **own}
+        return {
+            "past": past,
+            "errors": dict(vars(self.errors)),
+            "sketch": self.sketch and self.sketch.sums,
+            **own,
+        }
 
     @classmethod
     def from_state(cls, state: State, before: Expansion, expansion: Expansion) -> Self:
@@ -158,8 +188,13 @@ class Memory:
         sources = places(expansion.keys, before.keys)
         weights, pull = (carry_weights(state["past"][name], sources) for name in ("weights", "pull"))
         past = Likelihood(weights, pull, Curvature(**state["past"]["curvature"]).take(sources))
-        gates = carry_weights(
-            state["gates"], places(expansion.encoding.feature_keys, before.encoding.feature_keys)
-        )
-        errors = Errors(**state["errors"]).under(sources)
-        return cls(expansion, past, gates, state["precisions"], errors, state["records"])
+        plain = places(expansion.encoding.feature_keys, before.encoding.feature_keys)
+        gates, errors = carry_weights(state["gates"], plain), Errors(**state["errors"]).under(sources)
+        sums = state.get("sketch")
+        sketch = _empty_sketch(expansion) if sums is None else Sketch(sums).under(plain)
+        return cls(expansion, past, gates, state["precisions"], errors, sketch, state["records"])
+
+
+def _empty_sketch(expansion: Expansion) -> Sketch | None:
+    in_blocks = block_size(expansion.outputs, expansion.width) < expansion.width
+    return Sketch.empty(expansion.encoding.width) if in_blocks else None

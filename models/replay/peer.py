@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.replay.evidence import Evidence
 from wardmesh.models.replay.generator import Generator
+from wardmesh.models.strategy import Fixed
 
 # Every member draws the same evidence from a release. Where many share a process, one of them works it out.
 _shared: WeakValueDictionary[tuple[bytes, str], Evidence] = WeakValueDictionary()
@@ -26,6 +27,10 @@ class Peer:
         for array in (*generator.rows.weights.values(), generator.head, generator.worth):
             digest.update(array.tobytes())
         return digest.digest()
+
+    @cached_property
+    def state(self) -> Fixed:
+        return Fixed(self.generator.body())
 
     @cached_property
     def evidence(self) -> Evidence:

@@ -13,9 +13,7 @@ from wardmesh.models.encoding import Floats
 from wardmesh.models.replay.consensus import Consensus
 from wardmesh.models.replay.curvature import Posterior
 from wardmesh.models.replay.evidence import Evidence
-from wardmesh.models.replay.linear import (
-    scores_of,
-)
+from wardmesh.models.replay.linear import scores_of
 from wardmesh.models.replay.local import Local, lesson, lesson_rows
 from wardmesh.models.replay.memory import Belief
 from wardmesh.models.replay.peer import Peer
@@ -23,6 +21,9 @@ from wardmesh.streams.records import translate
 
 MAX_TEACHERS = 8
 _STRANGE = 2.0  # standard deviations between our mean patient and a peer's
+_AT_HOME = 0.5
+"""How much of the advice our own patients get, where it is drawn from strangers. Half keeps three quarters of
+the gain if the advice suits them, and does no harm unless it is four times too strong."""
 _OWN_WAYS = 30.0  # the prior precision of how a weight differs for a peer's patients
 
 
@@ -38,13 +39,13 @@ def lessons(
     shares = consensus.shares
     heeded = [name for name, share in shares.items() if share > 0.01]
     directions = {name: _direction(belief, consensus.opinions[name].evidence) for name in heeded}
-    if not any(distance > _STRANGE for _, distance in directions.values()):
+    if not any(_is_strange(directions[name][1], consensus.opinions[name].evidence) for name in heeded):
         return []
     teachers = sorted(heeded, key=lambda name: -directions[name][1] * shares[name])[:MAX_TEACHERS]
     rows, common = lesson_rows(encoding) // 2, belief.weights + advice
     own = local.rows.sample(2 * rows, rng)
     features = encoding.features(own)
-    found = [lesson(own, local.memory.scores(features) + scores_of(advice, features), 1.0)]
+    found = [lesson(own, local.memory.scores(features) + scores_of(_AT_HOME * advice, features), 1.0)]
     for name in teachers:
         generator, evidence = peers[name].generator, consensus.opinions[name].evidence
         values = translate(generator.rows.sample(rows, rng), generator.encoding.schema, encoding.schema)
@@ -63,6 +64,11 @@ def lessons(
             )
         )
     return found
+
+
+def _is_strange(distance: float, evidence: Evidence) -> bool:
+    """Beyond noise, which alone puts a generator's mean patient far off where features outnumber records."""
+    return distance**2 > _STRANGE**2 + 2 * len(evidence.known) / evidence.records
 
 
 def _direction(belief: Belief, evidence: Evidence) -> tuple[Floats, float]:

@@ -132,7 +132,7 @@ class Replay(Strategy):
         return Records(translate(drawn.values, generator.encoding.schema, self.context.schema), drawn.labels)
 
     def state(self) -> dict[str, State]:
-        peers = {_PEER + name: peer.generator.body() for name, peer in self._mesh.peers.items()}
+        peers = {_PEER + name: peer.state for name, peer in self._mesh.peers.items()}
         return {
             RELEASED: self._builder.state(),
             "local": self._local.state(),

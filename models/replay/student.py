@@ -8,9 +8,11 @@ import numpy as np
 
 from wardmesh.models.classifier import State
 from wardmesh.models.dsn import DSN
-from wardmesh.models.dsn_training import Lesson, train
+from wardmesh.models.dsn_training import BATCH_ROWS, Lesson, train
 from wardmesh.models.encoding import Encoding, Floats, places
 from wardmesh.models.replay.linear import carry_weights, class_scores, outputs_of
+
+_VALUES_A_STEP = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,8 @@ class Student:
         return type(self)(DSN(self.dsn.encoding, {**self.dsn.weights, "input": inputs, "bias": bias}), linear)
 
     def taught(self, lessons: Sequence[Lesson], steps: int, rng: np.random.Generator) -> Self:
-        return type(self)(train(self.dsn, lessons, rng, steps=steps, rate=0.006), self.linear)
+        rows = int(np.clip(_VALUES_A_STEP // self.dsn.encoding.width, BATCH_ROWS // 4, BATCH_ROWS))
+        return type(self)(train(self.dsn, lessons, rng, steps=steps, rate=0.006, rows=rows), self.linear)
 
     def state(self) -> State:
         return {"dsn": self.dsn.state(), "linear": self.linear}

@@ -1,13 +1,14 @@
 """A record's row of the outcome head's gradient, which depends on that record and on noised state alone."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from wardmesh.models.encoding import Floats, Indices
 from wardmesh.models.privacy.mechanism import Doubles, on_grid
-from wardmesh.models.replay.blocks import to_blocks
+from wardmesh.models.replay.blocks import rows_to_blocks, to_blocks
 from wardmesh.models.replay.curvature import Axes
 from wardmesh.models.replay.linear import chances, indicators, scores_of
 from wardmesh.models.replay.probe import axes_of, bends_of
@@ -45,7 +46,7 @@ class Whitening:
             ),
         )
         some = samples[: int(np.clip((1 << 21) // head.size, 64, 1024))]
-        free = even.gains(even.whiten(some), chances(scores_of(head, some)))[:, None]
+        free = even.gains(even.whiten(on_grid(some, 8)), chances(scores_of(head, some)))[:, None]
         bends, ceiling = bends_of(some, head), float(free.max())
         for _ in range(4):
             gains = np.minimum(free, ceiling)
@@ -56,30 +57,37 @@ class Whitening:
 
     def rows(self, features: Floats, labels: Indices, head: Floats) -> Doubles:
         """(records, outputs * (1 + axes)), each with a norm of 1 at most."""
-        probabilities = chances(scores_of(on_grid(head, 16), on_grid(features, 8)))
-        whitened = self.whiten(features)
+        rounded = on_grid(features, 8)
+        probabilities = chances(scores_of(on_grid(head, 16), rounded))
+        whitened = self.whiten(rounded)
         residuals = indicators(labels, len(head)) - probabilities
-        whitened *= (residuals.T * self.gains(whitened, probabilities))[:, :, None]
-        return whitened.swapaxes(0, 1).reshape(len(features), -1)
+        whitened *= (residuals.T * self.gains(whitened, probabilities))[:, None]
+        return whitened.reshape(-1, len(features)).T
 
-    def whiten(self, features: Floats) -> Doubles:
-        """(outputs, records, 1 + axes)"""
-        size = self.axes.curvature.size
-        matrices = on_grid(self.axes.vectors * to_blocks(self.scales[:, 1:], size)[:, :, None], 16)
-        centred = to_blocks(on_grid(features, 8) - on_grid(self.axes.curvature.mean, 8)[:, None], size)
-        whitened = np.empty((len(matrices), len(features), self.scales.shape[1]))
-        whitened[:, :, 0] = self.scales[:, :1]
-        whitened[:, :, 1:] = (
-            (centred.swapaxes(1, 2) @ matrices).swapaxes(1, 2).reshape(*centred.shape[:2], -1)
-        )
+    def whiten(self, rounded: Doubles) -> Doubles:
+        """(outputs, 1 + axes, records), from features on a grid, so that all of it is exact."""
+        matrices, centres = self._maps
+        blocks = rows_to_blocks(rounded.T, matrices.shape[-1])
+        whitened = np.empty((*self.scales.shape, len(rounded)))
+        whitened[:, 0] = self.scales[:, :1]
+        for matrix, centre, its in zip(matrices, centres, whitened, strict=True):
+            mapped = np.matmul(matrix, blocks, out=its[1:].reshape(blocks.shape))
+            mapped -= centre
         return whitened
+
+    @cached_property
+    def _maps(self) -> tuple[Doubles, Doubles]:
+        """From the features to the scaled axes, and where that takes the mean row."""
+        size = self.axes.curvature.size
+        matrices = on_grid(self.axes.vectors * to_blocks(self.scales[:, 1:], size)[:, :, None], 16).mT
+        return matrices, matrices @ to_blocks(on_grid(self.axes.curvature.mean, 8), size)[..., None]
 
     def gains(self, whitened: Doubles, probabilities: Doubles | Floats) -> Doubles:
         """For each record, the factor that gives its row a norm of 1 if its label is the least expected one.
 
         It does not depend on the actual label, so unlike clipping it does not bias the head.
         """
-        squares = np.einsum("kij,kij->ik", whitened, whitened)
+        squares = np.einsum("kji,kji->ik", whitened, whitened)
         with_no_class = (squares * probabilities**2).sum(axis=1)
         added = (squares * (1 - 2 * probabilities)).max(axis=1)
         # With one output, the first class is "no class".

@@ -14,9 +14,13 @@ from tests.models.replay.wards import (
     risks,
     visits,
 )
+from wardmesh.models.encoding import Encoding
 from wardmesh.models.metrics import calibration_error
+from wardmesh.models.replay.expansion import Expansion
+from wardmesh.models.replay.linear import chances, scores_of, spread
+from wardmesh.models.replay.memory import Memory
 from wardmesh.models.strategy import RELEASED, Rejected
-from wardmesh.protocol.codec import pack
+from wardmesh.protocol.codec import pack, unpack
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
@@ -165,7 +169,7 @@ def test_the_schema_can_gain_a_column_and_a_category_while_peers_lag(honest):
     assert quality(lagging) > 0.8
 
 
-def test_a_wide_schema_with_many_classes_learns_in_blocks_and_takes_no_shrinkage_for_change():
+def test_a_wide_schema_with_many_classes_learns_in_blocks():
     columns = {f"c{n}": {"type": "number", "range": [-4, 4]} for n in range(120)}
     schema = Schema(name="wide", label="y", classes=list("abcd"), columns=columns)
     values = np.random.default_rng(0).normal(size=(2000, 120)).astype(np.float32).clip(-4, 4)
@@ -176,6 +180,46 @@ def test_a_wide_schema_with_many_classes_learns_in_blocks_and_takes_no_shrinkage
     us.settle()
     assert (us.model().mesh.predict(values[1500:]).argmax(axis=1) == records.labels[1500:]).mean() > 0.7
     assert len(pack(us.state())) < 20 << 20
+
+
+def accuracies_on_a_wide_table(signs):
+    """After each batch of a table that has no noise, so that the prior holds the weights well short."""
+    columns = {f"c{n}": {"type": "number", "range": [-4, 4]} for n in range(100)}
+    encoding = Encoding(Schema(name="wide", label="y", classes=["0", "1"], columns=columns))
+    memory, rng, found = Memory.empty(Expansion(encoding)), np.random.default_rng(0), []
+
+    def draw(rows, sign):
+        values = (rng.normal(size=(rows, 100)) + rng.normal(size=(rows, 1))).clip(-4, 4) / 1.4
+        return encoding.features(values), (sign * values[:, 0] > values[:, 50]).astype(int)
+
+    tests = {sign: draw(4000, sign) for sign in set(signs)}
+    for sign in signs:
+        memory = memory.learn(*draw(1000, sign))
+        features, labels = tests[sign]
+        found.append(((memory.scores(features)[:, 0] > 0) == labels).mean())
+    return np.array(found)
+
+
+def test_on_a_wide_schema_shrinkage_is_not_taken_for_a_change_of_outcomes():
+    found = accuracies_on_a_wide_table([1] * 13)
+    assert (np.maximum.accumulate(found) - found).max() < 0.01
+    assert found[-1] > 0.955
+
+
+def test_on_a_wide_schema_a_real_change_is_caught_from_the_start():
+    assert accuracies_on_a_wide_table([1, 1, 1, -1, -1])[-1] > 0.94
+
+
+def test_on_a_wide_schema_advice_is_weighed_with_the_correlations_between_blocks():
+    columns = {f"c{n}": {"type": "number", "range": [-4, 4]} for n in range(100)}
+    expansion = Expansion(Encoding(Schema(name="wide", label="y", classes=["0", "1"], columns=columns)))
+    rng = np.random.default_rng(0)
+    features = expansion.encoding.features(rng.normal(size=(600, 100)) / 2 + rng.normal(size=(600, 1)))
+    memory = Memory.empty(expansion).learn(features, rng.integers(2, size=600))
+    memory = Memory.from_state(unpack(pack(memory.state()), trusted=True), expansion, expansion)
+    change = np.full((1, 1 + features.shape[1]), 0.01, np.float32)
+    bend = (spread(chances(memory.scores(features))) * scores_of(change, features) ** 2).sum()
+    assert memory.belief.bend(change) == pytest.approx(bend, rel=0.5)
 
 
 def test_samples_resemble_the_peers_patients_and_teach_their_risks(honest):
