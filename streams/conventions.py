@@ -41,7 +41,9 @@ class Conventions:
         )
         if not self._table or name in self._decimals or AMBIGUOUS not in values:
             return values
-        self._decimals[name] = _decimal(self._marks_shown[name], self._table.separator, reader)
+        # Semicolons stand where commas are decimal marks.
+        commas = self._table.separator == ";" or any("," in shown for shown in self._marks_shown.values())
+        self._decimals[name] = _decimal(self._marks_shown[name], commas, reader)
         return self.numbers(name, reader, cells)
 
     def moments(self, name: str, cells: Cells) -> NDArray[np.int64]:
@@ -77,10 +79,10 @@ class Conventions:
         return shown
 
 
-def _decimal(shown: set[str], separator: str, reader: Measurement) -> str | None:
+def _decimal(shown: set[str], commas: bool, reader: Measurement) -> str | None:
+    """`commas` says that the table has decimal commas, if perhaps not in this column."""
     if proven := shown - {EITHER_MARK}:
         return min(proven) if len(proven) == 1 else None
-    # Semicolons stand where commas are decimal marks. Elsewhere a column with no comma has decimal points.
-    if separator == ";":
+    if commas:
         return None if reader.reaches_thousands else ","
     return None if shown else "."

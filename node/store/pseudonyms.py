@@ -31,7 +31,7 @@ class Pseudonyms:
         """Each record's key. One without an id is known by its place, from `start`, in the bytes that it came
         in, of which `source` is a digest."""
         first = hashlib.blake2b(source, key=self._secret, digest_size=8, person=b"source").digest()
-        keys = np.frombuffer(first, "<i8") + np.arange(start, start + len(records))
+        keys: NDArray[np.int64] = np.frombuffer(first, "<i8") + np.arange(start, start + len(records))
         if records.ids is not None:
             keys[records.named] = self.of("id", records.ids[records.named])
         return keys

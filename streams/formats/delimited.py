@@ -21,6 +21,7 @@ from wardmesh.streams.tables import HEADER_SEARCH_ROWS, Block, Table, find_heade
 
 SEPARATORS = ",;\t| "
 _HEAD = 1 << 18
+_QUOTED_DECIMAL_COMMA = re.compile(r'"-?\d+,\d\d?"')
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ def delimited_table(text: Text, schema: Schema | None) -> Table:
             yield parser.block(_tidied(body, layout.separator), places, progress)
             row += parser.rows_read
 
-    return Table(str(text.path), layout.names, blocks, layout.separator, layout.separator != ",")
+    points_group = layout.separator != "," or bool(_QUOTED_DECIMAL_COMMA.search(text.start(_HEAD)))
+    return Table(str(text.path), layout.names, blocks, layout.separator, points_group)
 
 
 def _tidied(lines: str, separator: str) -> str:

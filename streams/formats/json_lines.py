@@ -6,7 +6,7 @@ from pydantic_core import from_json
 
 from wardmesh.streams.cells import spelling
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.formats.text import Text
+from wardmesh.streams.formats.text import MAX_LINE, Text
 from wardmesh.streams.schema import Schema
 from wardmesh.streams.tables import MAX_WIDTH, Block, Keyed, Table, field_names, header_key
 
@@ -14,6 +14,7 @@ MAX_LIST_BYTES = 32 << 20
 
 
 def json_lines_table(text: Text, schema: Schema | None) -> Table:
+    _require_records(text)
     names = _names(text, schema)
 
     def blocks(places: Sequence[int]) -> Iterator[Block]:
@@ -24,6 +25,18 @@ def json_lines_table(text: Text, schema: Schema | None) -> Table:
             yield Block(cells, block.rows, block.broken, block.featureless, progress)
 
     return Table(str(text.path), names, blocks)
+
+
+def _require_records(text: Text) -> None:
+    """A whole table in one object, as pandas writes it, would pass for one record of unknown values."""
+    line = text.start(MAX_LINE).lstrip().partition("\n")[0].rstrip()
+    first = _decode(line) if line.startswith("{") else None
+    nested = isinstance(first, dict) and first and all(isinstance(v, list | dict) for v in first.values())
+    if nested or (isinstance(first, str) and line.endswith(("{", "["))):
+        raise InputError(
+            f"{text.path}: it is one large JSON object; write a list of records, or one record to a line "
+            '(in pandas, orient="records")'
+        )
 
 
 def _names(text: Text, schema: Schema | None) -> list[str]:

@@ -76,6 +76,23 @@ def test_a_number_that_reads_two_ways_needs_the_schemas_key(tmp_path, content, p
         assert read(tmp_path, content, schema).records.values[0, 0] == np.float32(value)
 
 
+@pytest.mark.parametrize("separator", [",", "\t", None])
+def test_a_point_is_in_doubt_beside_another_columns_decimal_commas(tmp_path, separator):
+    rows = [CELLS[0], *([*row[:3], "36,6", "3.250", *row[5:]] for row in CELLS[1:])]
+    quoted = "\n".join((separator or "").join(f'"{cell}"' for cell in row) for row in rows)
+    content = quoted if separator else workbook(rows)
+    with pytest.raises(InputError, match="'birth_weight' holds a number that reads two ways"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, schema_with(decimal=",")).records.values[:, 1].tolist() == [3250] * 3
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("table", [{"records": [ROW]}, {name: {"0": cell} for name, cell in ROW.items()}])
+def test_a_table_in_one_json_object_is_not_taken_for_a_record(tmp_path, table, indent):
+    with pytest.raises(InputError, match="one large JSON object"):
+        read(tmp_path, json.dumps(table, indent=indent), purpose="predict")
+
+
 def test_a_date_that_reads_two_ways_needs_the_schemas_key(tmp_path):
     content = CLEAN.replace("2024-01-02", "01/02/2024")
     with pytest.raises(InputError, match=r"row 2: 'intime'.*day-first"):

@@ -34,6 +34,22 @@ def test_a_prediction_explains_itself(http, node):
     assert ask(http, record | {"age": 5})["predictions"][0]["lowered"][0]["column"] == "age"
 
 
+def test_the_manuals_examples_run_as_they_stand(node, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/serving.md").read_text().replace("DIR", str(node.path))
+    blocks = {kind: re.findall(f"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("sh", "json", "python")}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    monkeypatch.setenv("no_proxy", "*")
+    [curl] = [block for block in blocks["sh"] if "curl" in block]
+    answer, shape = json.loads(subprocess.check_output(["bash", "-ec", curl])), json.loads(blocks["json"][0])
+    assert answer.keys() == shape.keys()
+    assert answer["predictions"][0].keys() == shape["predictions"][0].keys()
+    assert answer["predictions"][0]["raised"][0].keys() == shape["predictions"][0]["raised"][0].keys()
+    visits(5000, 20).to_csv("later.csv", index=False)
+    exec("\n".join(blocks["python"]), made := {})
+    assert (made["risk"].shape, made["alerts"].shape, made["effects"].shape) == ((20,), (20,), (20, 3))
+
+
 def test_doubtful_missing_and_misspelt_values_are_named(http):
     answer = ask(http, {"AGE": 500, "sex": "?!", "ambulanc": 1, "visit": "v1"}, {"age": "old"})
     first, second = answer["predictions"]
