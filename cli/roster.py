@@ -29,8 +29,9 @@ def add(
     from wardmesh.protocol.roster import Card
 
     setup = Setup.load(folder)
-    for card in [Card.load(path) for path in cards]:
-        membership.add(setup, card)
+    given = [Card.load(path) for path in cards]
+    membership.add(setup, *given)
+    for card in given:
         print(f"{card.name}  {card.fingerprint}" + "  (this node)" * (card.name == setup.card.name))
 
 

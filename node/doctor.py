@@ -11,10 +11,11 @@ from pathlib import Path
 from wardmesh.models.registry import strategy_named
 from wardmesh.node.folder import Folder, Setup, require_reviewed
 from wardmesh.node.live import Link, Live
-from wardmesh.node.status import EXPIRY_WARNING_DAYS
+from wardmesh.node.status import expiry_warning
 from wardmesh.node.store.memory import require_same_schema
 from wardmesh.protocol.broker import listen
 from wardmesh.protocol.errors import SetupError
+from wardmesh.protocol.names import Address
 from wardmesh.protocol.network import bind_address
 from wardmesh.protocol.probe import Diagnosis, probe
 from wardmesh.streams.errors import InputError
@@ -71,10 +72,9 @@ def _keys(setup: Setup) -> str:
 
 def _certificates(setup: Setup) -> str:
     first = min(setup.roster, key=lambda card: card.expires)
-    told = f"that of {first.name}, on {first.expires:%Y-%m-%d}"
-    if (first.expires - datetime.now(UTC)).days < EXPIRY_WARNING_DAYS:
-        raise InputError(f"one has expired or soon will: {told}; that member must run `wardmesh key rotate`")
-    return f"the first to expire is {told}"
+    if warning := expiry_warning(first):
+        raise InputError(warning)
+    return f"the first to expire is that of {first.name}, on {first.expires:%Y-%m-%d}"
 
 
 def _database(setup: Setup) -> str:
@@ -117,7 +117,17 @@ def _port(setup: Setup) -> str:
     return f"{address} is free"
 
 
-_CHECKS = (_settings, _keys, _certificates, _database, _disk, _clock, _port)
+def _addresses(setup: Setup) -> str:
+    for card in setup.roster:
+        if card.listen and Address.parse(card.listen).is_wildcard:
+            raise InputError(
+                f"the card of {card.name} says {card.listen}, which no other machine can dial; its `listen` "
+                "must be that hospital's host name, in card.toml and in each peer's consortium.toml"
+            )
+    return "every card has an address or hosts"
+
+
+_CHECKS = (_settings, _keys, _certificates, _database, _disk, _clock, _port, _addresses)
 
 
 def _mesh(setup: Setup, live: Live | None) -> Iterator[Finding]:

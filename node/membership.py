@@ -20,17 +20,17 @@ def save_consortium(folder: Folder, consortium: Consortium) -> None:
     write_private(folder.consortium, tomlkit.dumps(content | ({"members": members} if members else {})))
 
 
-def add(setup: Setup, card: Card) -> None:
-    """Trust a new member, or take a known one's new address or endorsed new key."""
-    if card.name == setup.card.name:
-        if card.keys != setup.card.keys:
-            raise InputError(
-                f"that card has this node's name, {card.name!r}, and another key; rename one node"
-            )
-        return
+def add(setup: Setup, *cards: Card) -> None:
+    """Trust new members, or take known ones' new addresses or endorsed new keys: all of them, or none."""
     with _peers(setup) as peers:
-        _require_endorsed(card, peers.get(card.name, card))
-        peers[card.name] = card
+        for card in cards:
+            if card.name != setup.card.name:
+                _require_endorsed(card, peers.get(card.name, card))
+                peers[card.name] = card
+            elif card.keys != setup.card.keys:
+                raise InputError(
+                    f"a card has this node's name, {card.name!r}, and another key; rename one node"
+                )
 
 
 def renew(setup: Setup, card: Card) -> None:

@@ -145,7 +145,9 @@ class Card(BaseModel):
         except OSError as error:
             raise SetupError(f"{path}: {error.strerror}; give the path of a member's card.toml") from None
         except (ValueError, RecursionError) as error:
-            raise SetupError(f"{path}: not a card ({error}); give the member's card.toml") from None
+            raise SetupError(
+                f"{path}: not a card, or changed on its way ({error}); get card.toml as a file, not as text"
+            ) from None
         if "active" in content:
             raise SetupError(
                 f"{path}: this is a private key, not a card; if it has left its hospital, treat it as stolen"
