@@ -80,8 +80,16 @@ def _scores(results: Results) -> Section:
         *_verdict(results),
         Table(title, ["Hospital", "Records", "Model", *MEASURES.values()], rows, note),
         THRESHOLD_RULE,
+        *_triage(results),
     ]
     return Section("Did joining help?", blocks)
+
+
+def _triage(results: Results) -> list[Table]:
+    rows: list[list[Cell]] = [[name, s.rows, s.auroc, s.auprc] for name, s in results.triage_scores.items()]
+    note = "From the table's score_ columns, where higher is sicker, on the test rows that have each."
+    table = Table("Triage scores, for comparison", ["Score", "Rows", "AUROC", "AUPRC"], rows, note)
+    return [table] if rows else []
 
 
 def _verdict(results: Results) -> list[str]:

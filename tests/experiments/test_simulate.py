@@ -28,6 +28,17 @@ def test_the_default_strategy_learns_the_built_in_cohort_and_says_that_it_is_syn
     )
     assert all(site["mesh"]["auroc"] > 0.65 for site in found["sites"].values())
     assert "Synthetic data" in ended.out and "Synthetic data" in (run / "report.html").read_text()
+    assert list(found["triage_scores"]) == ["ESI", "NEWS", "MEWS"] and "\nMEWS " in ended.out
+
+
+def test_a_triage_score_is_judged_on_the_held_out_rows_that_have_it(command, no_charts, tally):
+    table = visits()
+    table.assign(score_NEWS=table.pulse.where(table.age > 40)).to_csv("scored.csv", index=False)
+    assert "Triage scores" in command(f"{OWN} --data scored.csv").out
+    test = pd.read_csv("run/test.csv").query("age > 40")
+    (found,) = results()["triage_scores"].values()
+    assert found["rows"] == len(test)
+    assert found["auroc"] == pytest.approx(roc_auc_score(test.admitted == "yes", test.pulse))
 
 
 def test_the_scores_can_be_worked_out_again_from_the_files(command, no_charts, tally):
