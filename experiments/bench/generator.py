@@ -46,7 +46,7 @@ class Fitted:
 def run(bench: Bench) -> Section:
     source, seed = load_source(bench.options), bench.options.seed
     schema, seeds = source.schema, range(seed, seed + bench.seeds)
-    training, test = split(source.records, seed)
+    training, test = split(source.records, seed, bench.options.rows or HOSPITAL_ROWS)
     budget = Budget(bench.options.epsilon, releases_per_patient=1)
     ours, theirs = f"wardmesh, ε = {budget.epsilon:g}", f"{CTGAN.replace('==', ' ').upper()}{NO_GUARANTEE}"
     fits = {
@@ -76,14 +76,14 @@ def run(bench: Bench) -> Section:
     )
 
 
-def split(records: Records, seed: int) -> tuple[Records, Records]:
+def split(records: Records, seed: int, most: int = HOSPITAL_ROWS) -> tuple[Records, Records]:
     """One hospital's worth of rows to learn from, and the rest to test on. Each patient gives one."""
     records = records[records.labels != UNLABELLED]
     records = records[np.sort(np.unique(patient_codes(records), return_index=True)[1])]
-    order, count = np.random.default_rng(seed).permutation(len(records)), len(records) * 4 // 5
+    order, count = np.random.default_rng(seed).permutation(len(records)), min(most, len(records) * 4 // 5)
     if count < CTGAN_BATCH:
         raise InputError(f"{count} patients to learn from are fewer than one of CTGAN's batches; give more")
-    return records[order[:count][:HOSPITAL_ROWS]], records[order[min(count, HOSPITAL_ROWS) :]]
+    return records[order[:count]], records[order[count:]]
 
 
 def fit_ours(schema: Schema, training: Records, budget: Budget, seed: int) -> Fitted:

@@ -76,3 +76,21 @@ def test_the_mimic_demo_replays_with_late_labels(data, tmp_path):
     statuses = [Node(path, None).status() for path in (tmp_path / "nodes").iterdir()]
     held_out = len(pd.read_csv(tmp_path / "test.csv"))
     assert sum(status.records_learned for status in statuses) + held_out == 207
+
+
+def test_forked_daemons_draw_different_noise(tmp_path):
+    code = f"""
+import pathlib, numpy as np
+from wardmesh.experiments.forks import Forks
+from wardmesh.models.privacy.noise import discrete_gaussian
+draw = lambda: discrete_gaussian(np.zeros(8, np.int64), 1e6)
+draw()
+with Forks(lambda _: print(draw())) as forks:
+    for name in "ab":
+        (folder := pathlib.Path({str(tmp_path)!r}, name)).mkdir()
+        forks.start(folder)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    first, second = ((tmp_path / name / "node.log").read_text() for name in "ab")
+    assert first.startswith("[")
+    assert first != second
