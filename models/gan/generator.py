@@ -14,7 +14,6 @@ _WIDEST_SCORE = 20.0
 _UNSEEN = -6.0
 _CLASS_WEIGHT = 2.0  # lest one input among the noise go unheard
 _CHUNK_VALUES = 1 << 18
-_FEW_CELLS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +64,8 @@ class Generator:
             block = chances[its]
             block /= block.sum(axis=0)
             chances[its] = block
-            if len(block) > _FEW_CELLS:
-                block = block.cumsum(axis=0)
-            else:
-                for place in range(1, len(block) - 1):  # several times quicker than cumsum along this axis
-                    block[place] += block[place - 1]
+            for place in range(1, len(block) - 1):  # several times quicker than cumsum along this axis
+                block[place] += block[place - 1]
             cells[columns] = its[0][:, None] + (block[:-1] < uniform[columns]).sum(axis=0)
         return Draw(cells.T, chances, trace)
 
