@@ -1,5 +1,6 @@
 """What members tell each other of their forests."""
 
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictBool, StrictBytes, StrictStr
@@ -9,7 +10,7 @@ from wardmesh.models.bodies import parsed
 from wardmesh.models.classifier import State
 from wardmesh.models.forest.inspection import inspected
 from wardmesh.models.forest.trees import Grove
-from wardmesh.models.strategy import Message
+from wardmesh.models.strategy import Fixed, Message
 from wardmesh.streams.documents import Document
 from wardmesh.streams.schema import MAX_COLUMNS
 
@@ -43,7 +44,11 @@ class Delivery(Document):
     grove: Any
 
     def body(self) -> State:
-        return {**dict(self), "grove": self.grove.state()}
+        return {"digest": self.digest, "records": self.records, "grove": self.grove.state()}
+
+    @cached_property
+    def state(self) -> Fixed:
+        return Fixed(self.body())
 
     @classmethod
     def stored(cls, body: State) -> Self:

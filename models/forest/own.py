@@ -11,8 +11,9 @@ from wardmesh.models.forest.growing import grow
 from wardmesh.models.forest.messages import Delivery
 from wardmesh.models.forest.settings import ForestSettings
 from wardmesh.models.forest.trees import Grove
+from wardmesh.models.kept import Kept
 from wardmesh.models.strategy import Context
-from wardmesh.streams.records import Records, translate
+from wardmesh.streams.records import Records
 from wardmesh.streams.schema import Schema
 
 _SPROUTS = 10
@@ -23,7 +24,7 @@ _RENEWAL = 3
 class OwnForest:
     def __init__(self, context: Context, settings: ForestSettings) -> None:
         self._context, self._settings = context, settings
-        self._records = Records.empty(context.schema)
+        self._kept = Kept(Records.empty(context.schema))
         self.fresh = 0
         """How many of the records no tree has seen."""
         self.forest: Delivery | None = None
@@ -44,12 +45,11 @@ class OwnForest:
 
     def take(self, chunks: Iterable[Records]) -> None:
         for chunk in chunks:
-            joined = Records.concat([self._records, Records(chunk.values, chunk.labels)])
-            self._records, self.fresh = joined[-self._settings.history :], self.fresh + len(chunk)
+            self._kept, self.fresh = self._kept.after(chunk, self._settings.history), self.fresh + len(chunk)
 
     def renew(self, without: Collection[str]) -> None:
         """Replace the oldest trees, so that a stream costs a few whole forests, not one for each window."""
-        settings, records, before = self._settings, self._records, self.shared
+        settings, records, before = self._settings, self._kept.records, self.shared
         wanted = math.ceil(settings.trees * min(1, _RENEWAL * self.fresh / len(records)))
         count = max(wanted, settings.trees - (len(before.grove.sizes) if before else 0))
         blanked = [name in without for name in self._context.schema.columns]
@@ -66,7 +66,7 @@ class OwnForest:
 
     def state(self) -> dict[str, State]:
         return {
-            "records": {"values": self._records.values, "labels": self._records.labels},
+            "records": self._kept.state,
             "own": {
                 "forest": self.forest and self.forest.body(),
                 "fresh": self.fresh,
@@ -76,7 +76,7 @@ class OwnForest:
         }
 
     def restore(self, records: State, own: State, schema: Schema) -> None:
-        self._records = Records(translate(records["values"], schema, self._context.schema), records["labels"])
+        self._kept = Kept.from_state(records, schema, self._context.schema)
         self.forest = own["forest"] and Delivery.stored(own["forest"])
         self.fresh, self.quality, self._growths = own["fresh"], own["quality"], own["growths"]
 

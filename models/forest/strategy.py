@@ -123,7 +123,7 @@ class Forest(Strategy):
         return self._served[1] if self._served else None
 
     def state(self) -> dict[str, State]:
-        peers = {f"peer {name}": forest.body() for name, forest in self._forests.items()}
+        peers = {f"peer {name}": forest.state for name, forest in self._forests.items()}
         return {**self._own.state(), "exchange": self._exchange.model_dump(), **peers}
 
     def restore(self, state: Mapping[str, State], schema: Schema) -> None:

@@ -11,7 +11,7 @@ from wardmesh.models.mlp import MLP, Weights
 from wardmesh.models.preprocessing.prepared import Preprocessor
 from wardmesh.models.split.messages import MAX_ROWS
 from wardmesh.models.split.network import Cut, Part, SplitSettings, loss_slope
-from wardmesh.models.strategy import Context
+from wardmesh.models.strategy import Context, Fixed
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
 
@@ -30,6 +30,7 @@ class Learner:
         self.alone: Part | None = None
         self._records = self._waiting = Records.empty(context.schema)
         """Those that it learns from, and those of windows that have closed during a turn."""
+        self._saved: tuple[dict[str, Records], Fixed] = {}, Fixed()
         self._seen = 0
         self.idle = True
         """Whether its latest window was empty."""
@@ -82,8 +83,13 @@ class Learner:
 
     def state(self) -> dict[str, State]:
         tables = {"records": self._records, "waiting": self._waiting}
+        if self._saved[0] != tables:
+            self._saved = (
+                tables,
+                Fixed({name: [table.values, table.labels] for name, table in tables.items()}),
+            )
         return {
-            "records": {name: [table.values, table.labels] for name, table in tables.items()},
+            "records": self._saved[1],
             "preprocessing": self._preprocessor.state(),
             "first": {
                 "part": astuple(self.first),

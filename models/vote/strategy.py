@@ -6,13 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from wardmesh.models.classifier import Model, State
+from wardmesh.models.kept import Kept
 from wardmesh.models.strategy import Context, Effects, Message, Strategy, Window
 from wardmesh.models.vote.ballots import QUESTION, VOTE
 from wardmesh.models.vote.poll import Poll
 from wardmesh.models.vote.settings import VoteSettings
 from wardmesh.models.vote.voter import Voter
 from wardmesh.streams.documents import validate
-from wardmesh.streams.records import Records, translate
+from wardmesh.streams.records import Records
 from wardmesh.streams.schema import Schema
 
 _ONE_ASIDE_IN = 7
@@ -36,7 +37,7 @@ class Vote(Strategy):
         super().__init__(context)
         self.poll = Poll(context)
         self._settings = validate(VoteSettings, context.settings, f"the settings of {self.name}")
-        self._records = Records.empty(context.schema)
+        self._kept = Kept(Records.empty(context.schema))
         self._seen = self._trained = self._remap_at = 0
         """Counts of records: so far, at the last training, and at which the maps are fitted anew."""
         self._voter: Voter | None = None
@@ -44,7 +45,7 @@ class Vote(Strategy):
 
     def learn(self, batch: Records) -> Effects:
         most = min(self._settings.records, _MOST_CELLS // len(self.context.schema.columns))
-        self._records = Records.concat([self._records, Records(batch.values, batch.labels)])[-most:]
+        self._kept = self._kept.after(batch, most)
         self._seen += len(batch)
         return ()
 
@@ -68,7 +69,7 @@ class Vote(Strategy):
             return
         from wardmesh.models.vote.training import trained, untrained
 
-        context, records, voter = self.context, self._records, self._voter
+        context, records, voter = self.context, self._kept.records, self._voter
         rng = np.random.default_rng([context.seed, self._seen, zlib.crc32(context.name.encode())])
         # New maps need a new network, so they wait until the records have doubled or been replaced.
         if voter is None or self._seen >= self._remap_at:
@@ -85,7 +86,7 @@ class Vote(Strategy):
 
     def state(self) -> dict[str, State]:
         return {
-            "records": {"values": self._records.values, "labels": self._records.labels},
+            "records": self._kept.state,
             "local": {
                 "counts": [self._seen, self._trained, self._remap_at],
                 "settings": self._settings.model_dump_json(),
@@ -95,8 +96,8 @@ class Vote(Strategy):
         }
 
     def restore(self, state: Mapping[str, State], schema: Schema) -> None:
-        records, local, ours = state["records"], state["local"], self.context.schema
-        self._records = Records(translate(records["values"], schema, ours), records["labels"])
+        local, ours = state["local"], self.context.schema
+        self._kept = Kept.from_state(state["records"], schema, ours)
         self._seen, self._trained, self._remap_at = local["counts"]
         self.poll.restore(state["poll"])
         if (schema.revision, local["settings"]) != (ours.revision, self._settings.model_dump_json()):

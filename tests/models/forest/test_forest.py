@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.models.averaging.wards import GROWN, SCHEMA, THREE_CLASSES, Wards, accuracy, visits
+from tests.models.restarts import assert_restarts_change_nothing
 from tests.node import cluster as nodes
 from wardmesh.models.forest.trees import Grove
 from wardmesh.models.strategy import Message, Rejected
@@ -90,17 +91,7 @@ def test_a_dead_member_costs_one_deadline_and_a_removed_one_is_forgotten(setting
 
 
 def test_a_restart_after_every_message_changes_nothing():
-    calm, shaken = (forests("abc", share=0.6, common_columns=True) for _ in range(2))
-    for index in (1, 2):
-        window(calm, index), window(shaken, index)
-        calm.finish()
-        while shaken.due:
-            shaken.deliver(1)
-            for name in "abc":
-                shaken.restart(name)
-    assert [pack(shaken[name].model().state()) for name in "abc"] == [
-        pack(calm[n].model().state()) for n in "abc"
-    ]
+    assert_restarts_change_nothing(lambda: forests("abc", share=0.6, common_columns=True), window)
 
 
 def test_a_small_window_renews_few_trees_and_the_history_is_bounded():

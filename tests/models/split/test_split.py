@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tests.models.averaging.wards import GROWN, SCHEMA, THREE_CLASSES, Wards, accuracy, visits
+from tests.models.restarts import assert_restarts_change_nothing
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.split.network import Cut, Part, loss_slope
 from wardmesh.models.strategy import Message, Rejected
@@ -124,17 +125,7 @@ def test_a_removed_host_is_replaced_at_once():
 
 
 def test_a_restart_after_every_message_changes_nothing():
-    calm, shaken = (Splits(rounds=2, steps=2, preprocessing=["scale"]) for _ in range(2))
-    for index in (1, 2):
-        calm.window(index), shaken.window(index)
-        calm.finish()
-        while shaken.due:
-            shaken.deliver(1)
-            for name in "abc":
-                shaken.restart(name)
-    assert [pack(shaken[name].model().state()) for name in "abc"] == [
-        pack(calm[n].model().state()) for n in "abc"
-    ]
+    assert_restarts_change_nothing(lambda: Splits(rounds=2, steps=2, preprocessing=["scale"]), Splits.window)
 
 
 def test_a_column_may_come_during_a_turn():
