@@ -11,6 +11,7 @@ from wardmesh.cli.arguments import NodeDir
 app = typer.Typer()
 
 ROWS_AT_ONCE = 20_000
+CELLS_AT_ONCE = 1_500_000
 
 
 @app.command()
@@ -34,7 +35,8 @@ def sample(
     with setup.folder.open() as database:
         strategy = Memory(database, setup).recall()
     rng = np.random.default_rng(seed)
-    for start in range(0, rows, ROWS_AT_ONCE):
-        records = strategy.sample(member, min(ROWS_AT_ONCE, rows - start), rng)
+    step = min(ROWS_AT_ONCE, CELLS_AT_ONCE // len(setup.schema.columns))
+    for start in range(0, rows, step):
+        records = strategy.sample(member, min(step, rows - start), rng)
         write_csv(to_frame(records, setup.schema), sys.stdout.buffer, header=not start)
     print(f"These {rows:,} rows are synthetic: none is a patient.", file=sys.stderr)

@@ -87,7 +87,7 @@ class Served:
         """That version or, by default, the pinned one, else the latest."""
         version = versions.load(database, number)
         encoding, threshold = Encoding(version.schema), read_threshold(database, version.schema)
-        typical = typical_values(Profile.under(database, encoding), encoding)
+        typical = typical_values(Profile.under(database, version.schema), encoding)
         typical[[name in absent for name in version.schema.columns]] = np.nan
         pinned = database.fact("pinned") == version.number
         return cls(version, pinned, threshold.risk if threshold else None, typical, absent)

@@ -28,6 +28,7 @@ _PLAIN_NUMBER = r"^-?\d{1,20}([.,]\d{1,20})?$"
 _EITHER_NUMBER = r"^-?[1-9]\d{0,2}[%s]\d{3}$"
 
 _LETTERS_AND_DIGITS = r"^[\w-]*(\d[\w-]*[A-Za-z]|[A-Za-z][\w-]*\d)[\w-]*$"
+_JSON_NUMBERS = {int, float, type(None)}
 _NO_BLANKS = Blanks(())
 
 _Read = tuple[NDArray[np.bool_], NDArray[Any]]
@@ -64,7 +65,11 @@ def numbers(
     cells: Cells, reader: Measurement, decimal: str | None, points_group: bool
 ) -> NDArray[np.float32]:
     doubted = ",.".replace(decimal or "", "").replace("" if points_group else ".", "")
-    if not isinstance(cells, list):
+    if isinstance(cells, list):
+        if set(map(type, cells)) <= _JSON_NUMBERS:
+            with suppress(OverflowError):
+                return _singles(np.array(cells, np.float64), reader.blanks)
+    else:
         if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
             return _floats(cells, reader.blanks)
         if arrays.is_text(cells) and "." not in doubted and not arrays.mostly_single(cells):
@@ -88,11 +93,13 @@ def _plain_numbers(blanks: Blanks, doubted_marks: str, texts: Any) -> _Read:
 
 def _floats(array: Any, blanks: Blanks) -> NDArray[np.float32]:
     values = arrays.to_numpy(array.cast(pa.float64(), safe=False), np.float64, np.nan)
-    if (np.abs(values) > LARGEST).any():
-        if arrays.is_text(array) and np.isinf(values).any():
-            raise pa.ArrowInvalid("Arrow reads the word infinity, and we do not")
-        values = values.clip(-LARGEST, LARGEST)
-    single = values.astype(np.float32)
+    if arrays.is_text(array) and np.isinf(values).any():
+        raise pa.ArrowInvalid("Arrow reads the word infinity, and we do not")
+    return _singles(values, blanks)
+
+
+def _singles(values: NDArray[np.float64], blanks: Blanks) -> NDArray[np.float32]:
+    single = np.minimum(np.maximum(values, -LARGEST), LARGEST).astype(np.float32)
     for code in blanks.numbers:
         single[single == np.float32(code)] = np.nan
     return single

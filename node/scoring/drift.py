@@ -42,13 +42,14 @@ class Profile:
         return cls(database.schema(schema_id), *arrays)
 
     @classmethod
-    def under(cls, database: Database, encoding: Encoding) -> Self:
-        """The stored one, in the cells of `encoding`. A new column or category starts with no counts."""
+    def under(cls, database: Database, schema: Schema) -> Self:
+        """The stored one, in the cells of `schema`. A new column or category starts with no counts."""
         stored = cls.load(database)
+        if stored and list(stored.schema.columns.items()) == list(schema.columns.items()):
+            return stored
+        encoding = Encoding(schema)
         if stored is None:
             return cls.empty(encoding)
-        if list(stored.schema.columns.items()) == list(encoding.schema.columns.items()):
-            return stored
         sources = places(encoding.cell_keys, Encoding(stored.schema).cell_keys)
         counts = (carry(each, sources) for each in (stored.before, stored.previous, stored.current))
         return cls(encoding.schema, encoding.starts, *counts)

@@ -97,7 +97,11 @@ def _alter_sums(network: DSN, values: Values, typical: Values) -> _Altered:
     columns = encoding.feature_columns[changed]
     starts = np.flatnonzero(np.diff(rows * values.shape[1] + columns, prepend=-1))
     sums = features[:-1] @ first
-    altered = sums[rows[starts]] + np.add.reduceat(first[changed] * changes[rows, changed, None], starts)
+    altered, lengths = sums[rows[starts]], np.diff(starts, append=len(rows))
+    for step in range(lengths.max(initial=0)):  # each value's first changed feature, its second, and so on
+        longer = np.flatnonzero(lengths > step)
+        at = starts[longer] + step
+        altered[longer] += first[changed[at]] * changes[rows[at], changed[at], None]
     past_first = network.weights | {"input": np.eye(first.shape[1], dtype=np.float32)}
     scores = forward(past_first, np.vstack([sums, altered]).T)[0][-1]
     return rows[starts], columns[starts], softmax(scores.T)

@@ -38,7 +38,7 @@ class Monitor:
         if len(batch) > (most := MOST_CELLS // len(self._schema.columns)):
             batch = batch[np.random.default_rng(0).choice(len(batch), most, replace=False)]
         cells = self._encoding.cells(batch.values)
-        Profile.under(database, self._encoding).plus(cells).save(database, self._schema_id)
+        Profile.under(database, self._schema).plus(cells).save(database, self._schema_id)
         if latest is None:
             return
         mesh = self._predict(latest, latest.model.mesh, batch)

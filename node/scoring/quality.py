@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel
 
-from wardmesh.models.encoding import Encoding
 from wardmesh.node.folder import Setup
 from wardmesh.node.scoring.drift import Profile
 from wardmesh.node.store.database import Database
@@ -37,7 +36,7 @@ def add_quality(database: Database, quality: Mapping[str, Quality]) -> None:
 
 
 def read_quality(setup: Setup, database: Database) -> list[ColumnQuality]:
-    profile = Profile.under(database, Encoding(setup.schema))
+    profile = Profile.under(database, setup.schema)
     lately, shifts, drifted = profile.by_column(profile.lately), profile.shifts(), set(profile.drifted())
     counted = {name: counts for name, *counts in database.rows("SELECT * FROM quality")}
     found = []

@@ -34,14 +34,17 @@ class Generators:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._counts: dict[str, tuple[object, Floats | None]] = {}
+        self._encoding: Encoding | None = None
         self._drawing = asyncio.Lock()
 
     async def distribution(self, column: str) -> Distribution:
         async with self._drawing:
-            profile, encoding, releases = await self._desk.read(_read)
+            profile, releases = await self._desk.read(_read)
+            if not self._encoding or self._encoding.schema.revision != profile.schema.revision:
+                self._encoding, self._counts = Encoding(profile.schema), {}
+            encoding = self._encoding
             self._counts = {
-                member: await self._drawn(member, (release, profile.schema.revision), encoding)
-                for member, release in releases.items()
+                member: await self._drawn(member, release, encoding) for member, release in releases.items()
             }
         drawn = {member: counts for member, (_, counts) in self._counts.items() if counts is not None}
         place = list(profile.schema.columns).index(column)
@@ -76,11 +79,10 @@ class Generators:
         return counts
 
 
-def _read(setup: Setup, database: Database) -> tuple[Profile, Encoding, dict[str, object]]:
-    encoding = Encoding(setup.schema)
+def _read(setup: Setup, database: Database) -> tuple[Profile, dict[str, object]]:
     releases = dict(database.rows("SELECT sender, at FROM held WHERE kind = ? ORDER BY sender", (RELEASE,)))
     ours = database.value("SELECT max(entry) FROM ledger"), database.value("SELECT max(entry) FROM outbox")
-    return Profile.under(database, encoding), encoding, {setup.config.name: ours, **releases}
+    return Profile.under(database, setup.schema), {setup.config.name: ours, **releases}
 
 
 def _shares(counts: Floats) -> list[float] | None:
