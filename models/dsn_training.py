@@ -17,8 +17,8 @@ from wardmesh.streams.schema import Schema
 
 BATCH_ROWS = 256
 _STEPS_A_DRAW = 8
-_PENALTIES = (5.0, 25.0, 100.0, 400.0)  # over the number of records
-_TUNED_RECORDS = range(100, 20_000)
+_PENALTIES = (10.0, 35.0, 120.0, 400.0)  # over the number of records
+_TUNED_RECORDS = range(100, 10_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +105,6 @@ def fit_dsn(schema: Schema, records: Records, seed: int) -> DSN:
         return float(-np.log(np.take_along_axis(chances, records.labels[aside, None], 1) + 1e-9).mean())
 
     # The penalty decides much on a small table, so a fifth of the records chooses it there.
-    aside = rng.permutation(len(records)) % 5 == 0
-    penalty = min(_PENALTIES, key=loss) if len(records) in _TUNED_RECORDS else _PENALTIES[1]
+    aside = np.random.default_rng(seed).permutation(len(records)) % 5 == 0
+    penalty = min(_PENALTIES, key=loss) if len(records) in _TUNED_RECORDS else _PENALTIES[0]
     return fitted(records, penalty, 2 * BATCH_ROWS)
