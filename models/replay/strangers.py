@@ -21,6 +21,7 @@ from wardmesh.streams.records import translate
 
 MAX_TEACHERS = 8
 _STRANGE = 2.0  # standard deviations between our mean patient and a peer's
+_BY_NOISE = 8.0  # the most that noise adds to that distance's square, over features for each record's worth
 _AT_HOME = 0.5
 """How much of the advice our own patients get, where it is drawn from strangers. Half keeps three quarters of
 the gain if the advice suits them, and does no harm unless it is four times too strong."""
@@ -67,8 +68,8 @@ def lessons(
 
 
 def _is_strange(distance: float, evidence: Evidence) -> bool:
-    """Beyond noise, which alone puts a generator's mean patient far off where features outnumber records."""
-    return distance**2 > _STRANGE**2 + 2 * len(evidence.known) / evidence.records
+    """Noise alone puts a generator's mean patient far off, where it has many features and few records."""
+    return distance**2 > _STRANGE**2 + _BY_NOISE * len(evidence.known) / evidence.records
 
 
 def _direction(belief: Belief, evidence: Evidence) -> tuple[Floats, float]:

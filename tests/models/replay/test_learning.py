@@ -93,6 +93,13 @@ def test_a_childrens_hospital_teaches_one_for_adults():
     assert us.peer_weights()["children"] > 0.1
 
 
+def test_a_small_peers_noise_does_not_make_its_patients_strangers():
+    us = hospital(visits(150, 10), [release(member(f"peer{n}"), visits(80, n)) for n in range(4)])
+    us.settle()
+    assert sum(us.peer_weights().values()) > 0.1
+    assert us.state()["mesh"]["student"] is None
+
+
 @pytest.mark.parametrize("claim", [1, 1000])
 def test_two_peers_with_flipped_labels_are_shut_out_whatever_size_they_claim(honest, claim):
     flipped = [release(member(f"bad{n}"), visits(3000, n + 5, sign=-1)) for n in range(2)]
