@@ -34,7 +34,10 @@ def bench(
         list[str] | None,
         Option(metavar="COLUMN", help="diffusion: also divide hospitals by it.  [default: region, age]"),
     ] = None,
-    only: Annotated[list[str] | None, Option(metavar="SCENARIO", help="faults: run only these.")] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="PART", help="faults, quality, strategies, interfaces: run only these parts."),
+    ] = None,
     daemons: Annotated[
         bool, Option("--daemons", help="retention and diffusion: also run real daemons.")
     ] = False,
