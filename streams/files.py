@@ -39,6 +39,7 @@ def read_chunks(
     """At least one chunk. A fault may show only at the end, so none is final until the last has come."""
     with explained(Path(path)):
         yield from check_table(open_table(Path(path), schema), schema, absent, purpose, extra)
+    pa.default_memory_pool().release_unused()  # or a daemon would hold some 15 MiB until its next file
 
 
 def read_file(

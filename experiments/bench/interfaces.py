@@ -88,7 +88,7 @@ class _Trial:
             "FILE": root / "later.csv",
             "ROWS": workload.rows,
             "COLUMN": next(iter(self._schema.columns)),
-            **{name.upper(): root / name for name in ("secret", "new", "saved", "run", "mosquitto")},
+            **{name.upper(): root / name for name in ("secret", "new", "saved", "run", "raw", "mosquitto")},
         }
 
     def lines(self) -> Iterator[_Line]:
@@ -116,6 +116,9 @@ class _Trial:
         yield self._floor("pandas reads and writes FILE", copying, file)
         yield self._command("check FILE --print", *schema)
         yield self._command("pseudonymise FILE", *schema, "--key", self._words["SECRET"])
+        yield self._command("prepare cohort --visits ROWS --out RAW")
+        yield self._command("prepare mimic RAW", "--out", self._root / "prepared")
+        yield self._command("prepare tutorial", "--out", self._root / "tutorial")
         short = ("--hospitals", 2, "--batches", 2, "--windows", 1, "--out", self._words["RUN"])
         yield self._command("simulate --data FILE", *schema, *short)
 

@@ -35,7 +35,7 @@ class _Layout:
 def delimited_table(text: Text, schema: Schema | None) -> Table:
     layout = _find_layout(text, schema)
     # Each column of a piece has a fixed cost, so a wide file gets longer pieces.
-    size = min(max(2 * PIECE, len(layout.names) << 14), 16 * PIECE)
+    size = min(max(PIECE, len(layout.names) << 14), 16 * PIECE)
 
     def blocks(places: Sequence[int]) -> Iterator[Block]:
         skip, row = layout.lines_above, layout.lines_above + 1
