@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from wardmesh.models.averaging.smote import smote
 from wardmesh.models.averaging.strategy import Averaging, Learner, RoundSettings
 from wardmesh.models.classifier import Classifier, State
 from wardmesh.models.encoding import Encoding, places
@@ -13,12 +12,14 @@ from wardmesh.models.mlp import MLP, Weights
 from wardmesh.models.mlp_training import Training, train
 from wardmesh.models.preprocessing.pipeline import Steps
 from wardmesh.models.preprocessing.prepared import KEEPS_DONORS, Preprocessor
+from wardmesh.models.smote import smote
 from wardmesh.models.strategy import Context
 from wardmesh.streams.documents import validate
 from wardmesh.streams.records import Records
 from wardmesh.streams.schema import Schema
 
 _SLOWEST = 0.05  # of the first rate, so that a node that runs for years still learns
+_COLUMNS_AT_FULL_RATE = 40
 
 Presets = dict[str, dict[str, Any]]
 PRESETS: Presets = {
@@ -76,6 +77,9 @@ class Perceptron(Learner):
         self._preprocessor = Preprocessor(encoding.schema, settings.preprocessing)
         super().__init__(self._preprocessor.encoding(encoding.schema))
         self._settings = settings
+        # The loss bends more sharply with each column, until a step at the default rate kills every unit.
+        narrowing = min(1.0, _COLUMNS_AT_FULL_RATE / len(self.encoding.sizes))
+        self._rate = settings.rate * (1.0 if "rate" in settings.model_fields_set else narrowing)
 
     def observe(self, records: Records) -> None:
         self._preprocessor.observe(records)
@@ -96,7 +100,7 @@ class Perceptron(Learner):
         self, start: Weights, past: Weights | None, records: Records, number: int, rng: np.random.Generator
     ) -> Weights:
         settings, records = self._settings, self._preprocessor.apply(records)
-        rate = settings.rate * max(settings.decay**number, _SLOWEST)
+        rate = self._rate * max(settings.decay**number, _SLOWEST)
         rows = smote(records, self.encoding, rng) if settings.smote else records
         return train(self._network(start), rows, settings.model_copy(update={"rate": rate}), rng)
 

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from tests.models.averaging.wards import GROWN, SCHEMA, THREE_CLASSES, Wards, accuracy, visits
+from wardmesh.experiments.bench.strategies import Size, cost
 from wardmesh.models.averaging.fedavg import FedAvgSettings, FedProxSettings
-from wardmesh.models.averaging.smote import smote
 from wardmesh.models.classifier import Model
 from wardmesh.models.encoding import Encoding
+from wardmesh.models.smote import smote
 from wardmesh.protocol.codec import pack, unpack
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Records, translate
@@ -117,3 +118,7 @@ def test_smote_does_not_add_to_a_members_weight():
 def test_averaging_needs_no_torch():
     code = "import sys, wardmesh.models.averaging.fedavg; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_defaults_learn_from_500_correlated_columns():
+    assert cost("fedavg", Size(rows=3000, numbers=499), seed=1).auroc > 0.65
