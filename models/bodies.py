@@ -1,11 +1,16 @@
 """The check of a peer's message against the model of its kind."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from wardmesh.models.strategy import Message, Rejected
+
+MAX_MEMBERS = 1000
+
+Count = Annotated[StrictInt, Field(ge=0, lt=2**62)]
+Names = Annotated[tuple[str, ...], Field(max_length=MAX_MEMBERS)]
 
 B = TypeVar("B", bound=BaseModel)
 

@@ -14,7 +14,7 @@ from wardmesh.experiments.plan import make_plan
 from wardmesh.experiments.simulator import Simulator
 from wardmesh.experiments.study import as_one_hospital, study
 from wardmesh.experiments.workbench import Bench
-from wardmesh.models.averaging.smote import smote
+from wardmesh.models.smote import smote
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.forest.choice import choose

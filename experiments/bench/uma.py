@@ -13,10 +13,10 @@ from wardmesh.experiments.plan import make_plan
 from wardmesh.experiments.study import study
 from wardmesh.experiments.workbench import Bench
 from wardmesh.models.averaging.fedavg import FedAvgSettings
-from wardmesh.models.averaging.smote import smote
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.mlp import MLP
 from wardmesh.models.mlp_training import train
+from wardmesh.models.smote import smote
 from wardmesh.streams.records import Records
 
 OWN_DATA = True

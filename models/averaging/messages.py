@@ -8,15 +8,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBytes, 
 
 from wardmesh.models.averaging.masking import MAX_MAGNITUDE, TRAILER, require_usable
 from wardmesh.models.averaging.shamir import SECRET_BYTES
-from wardmesh.models.bodies import parsed
+from wardmesh.models.bodies import MAX_MEMBERS, Count, Names, parsed
 from wardmesh.models.strategy import Message, Rejected
 from wardmesh.models.tensors import checked
 
-MAX_MEMBERS = 1000
-
 Bytes32 = Annotated[StrictBytes, Field(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
-Count = Annotated[StrictInt, Field(ge=0, lt=2**62)]
-Names = Annotated[tuple[str, ...], Field(max_length=MAX_MEMBERS)]
 
 
 class RoundId(NamedTuple):

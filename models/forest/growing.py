@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from wardmesh.models.averaging.smote import smote
 from wardmesh.models.encoding import Encoding, Floats
 from wardmesh.models.forest.inspection import MAX_DEPTH
 from wardmesh.models.forest.settings import ForestSettings
@@ -14,6 +13,7 @@ from wardmesh.models.forest.trees import LEAF, Grove
 from wardmesh.models.metrics import score
 from wardmesh.models.preprocessing.pipeline import Pipeline
 from wardmesh.models.preprocessing.variables import Variable, Variables
+from wardmesh.models.smote import smote
 from wardmesh.streams.records import Records
 from wardmesh.streams.schema import Schema
 

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictBool, StrictBytes, StrictStr
 
-from wardmesh.models.averaging.messages import MAX_MEMBERS, Count
-from wardmesh.models.bodies import parsed
+from wardmesh.models.bodies import MAX_MEMBERS, Count, parsed
 from wardmesh.models.classifier import State
 from wardmesh.models.forest.inspection import inspected
 from wardmesh.models.forest.trees import Grove

@@ -5,8 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import StrictBool
 
-from wardmesh.models.averaging.messages import Count, Names
-from wardmesh.models.bodies import parsed
+from wardmesh.models.bodies import Count, Names, parsed
 from wardmesh.models.mlp import Layers
 from wardmesh.models.strategy import Message, Rejected
 from wardmesh.models.tensors import checked
