@@ -12,9 +12,10 @@ from wardmesh.experiments.daemons import STOP_S, Daemons, run_arguments
 
 
 class Forks(Daemons):
-    """`main` is the `wardmesh` command. Only a program with no threads or databases of its own may fork.
+    """`main` is the `wardmesh` command.
 
-    So a daemon's first start must come before either, and any later one is an ordinary process.
+    An open database does not survive a fork, nor does a lock that another thread holds. So a daemon's first
+    start must come before either, and any later one is an ordinary process. Arrow's idle threads are safe.
     """
 
     def __init__(self, main: Callable[[Sequence[str]], None]) -> None:

@@ -14,7 +14,6 @@ from wardmesh.experiments.plan import make_plan
 from wardmesh.experiments.simulator import Simulator
 from wardmesh.experiments.study import as_one_hospital, study
 from wardmesh.experiments.workbench import Bench
-from wardmesh.models.smote import smote
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.forest.choice import choose
@@ -23,6 +22,7 @@ from wardmesh.models.forest.messages import Delivery, Offer
 from wardmesh.models.forest.settings import ForestSettings
 from wardmesh.models.forest.trees import Trees
 from wardmesh.models.metrics import score, threshold_for_alert_rate
+from wardmesh.models.smote import smote
 from wardmesh.models.strategy import Send
 from wardmesh.streams.records import UNLABELLED, Records
 

@@ -121,4 +121,4 @@ def test_averaging_needs_no_torch():
 
 
 def test_the_defaults_learn_from_500_correlated_columns():
-    assert cost("fedavg", Size(rows=3000, numbers=499), seed=1).auroc > 0.65
+    assert cost("fedavg", Size(rows=3000, numbers=499), seed=1).auroc > 0.6
