@@ -66,6 +66,8 @@ class ReleaseBuilder:
             )
             if count > most:
                 chunks, count = _thinned(chunks, most / count), most
+            else:  # it is read a dozen times, and fits in memory as a thinned one does
+                chunks = replace(chunks, chunks=list(window.records))
             self._take_in(chunks, count, mechanism, np.random.default_rng(abs(window.index)))
         return self.generator.body()
 
