@@ -15,6 +15,7 @@ from wardmesh.node.membership import save_consortium
 from wardmesh.streams.schema import Schema
 
 STOP_S = 10.0
+WARDMESH = (sys.executable, "-P", "-m", "wardmesh.cli")
 
 
 def free_ports(count: int) -> list[int]:
@@ -57,7 +58,7 @@ class Daemons:
 
     def start(self, folder: Path) -> None:
         # In a session of its own it gets no Ctrl-C, which would cut its start-up short with a traceback.
-        command = [sys.executable, "-P", "-m", "wardmesh.cli", *run_arguments(folder)]
+        command = [*WARDMESH, *run_arguments(folder)]
         self.stop([folder] if folder in self.processes else [])
         with (folder / "node.log").open("ab") as log:
             self.processes[folder] = subprocess.Popen(

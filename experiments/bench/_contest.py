@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from wardmesh.experiments.daemons import WARDMESH
 from wardmesh.experiments.launch import found_replays
 from wardmesh.experiments.plan import Plan, RunOptions, make_plan
 from wardmesh.experiments.rivals.environment import ONE_THREAD, Environment
@@ -30,7 +30,6 @@ HIDDEN = (104, 48)
 """About 100 KB of weights on the built-in cohort's columns."""
 BATCH = 64
 RATE = 0.01
-WARDMESH = (sys.executable, "-P", "-m", "wardmesh.cli")
 
 Start = Literal["launch", "run"]
 """`launch` makes the data and the keys, then forks. `run` is one command a site, as in a hospital."""

@@ -1,12 +1,11 @@
 """Every command, HTTP route and Python entry point, on a small input and on two large ones."""
 
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
@@ -155,7 +154,9 @@ class _Trial:
         yield self._command("doctor DIR", status=1)  # the peers are down
 
     def _running(self) -> Iterator[_Line]:
-        with _daemon(self._folder) as process, closing(Client(self._folder)) as client:
+        with Daemons() as daemons, closing(Client(self._folder)) as client:
+            daemons.start(self._folder.path)
+            process = psutil.Process(daemons.processes[self._folder.path].pid)
             client.wait_for("model")
             yield "command", "run DIR, to its first answer", str(_so_far(process))
             yield self._command("dashboard DIR")
@@ -231,14 +232,6 @@ class _Trial:
 
 def _new_ids(size: int) -> Iterator[list[str]]:
     return ([f"new-{size}-{request}-{row}" for row in range(size)] for request in count())
-
-
-@contextmanager
-def _daemon(folder: Folder) -> Iterator[psutil.Process]:
-    """Started as a user would, so that all its imports count."""
-    command = [sys.executable, "-P", *WARDMESH, "run", str(folder.path), "--until-stdin-closes"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        yield psutil.Process(process.pid)
 
 
 def _so_far(process: psutil.Process) -> Cost:

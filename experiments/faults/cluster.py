@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from wardmesh.experiments.daemons import Daemons, found_mesh
+from wardmesh.experiments.daemons import WARDMESH, Daemons, found_mesh
 from wardmesh.experiments.faults.node import Node
 from wardmesh.experiments.faults.visits import SCHEMA
 from wardmesh.node.config import Consortium, NodeConfig
@@ -51,7 +51,7 @@ class Cluster(Daemons):
         if not setup.config.mosquitto:
             node.edit("node.toml", "name =", f'mosquitto = "{setup.card.listen}"\nname =')
         self.stop([key] if key in self.processes else [])
-        command = [sys.executable, "-P", "-m", "wardmesh.cli", "broker", str(node.path)]
+        command = [*WARDMESH, "broker", str(node.path)]
         with (node.path / "broker.log").open("ab") as log:
             self.processes[key] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         return self.processes[key]

@@ -14,8 +14,9 @@ from wardmesh.models.averaging.round import FEWEST_MASKED
 from wardmesh.models.averaging.rounds import Rounds
 from wardmesh.models.classifier import Classifier, Model, State
 from wardmesh.models.encoding import Encoding
+from wardmesh.models.kept import TablesPart
 from wardmesh.models.mlp import Weights
-from wardmesh.models.strategy import Context, Effects, Fixed, Message, Rejected, Strategy, Window
+from wardmesh.models.strategy import Context, Effects, Message, Rejected, Strategy, Window
 from wardmesh.streams.documents import Document, Duration
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
@@ -90,7 +91,7 @@ class Averaging(Strategy):
         self._weights: dict[str, Weights] = {}
         """`alone`; `own`, this member's latest update; and `past`, its last of an earlier window."""
         self._alone_rounds = 0
-        self._saved = Fixed()
+        self._saved = TablesPart()
         self._served: tuple[Shared, Weights, Model] | None = None
 
     def learn(self, batch: Records) -> Effects:
@@ -149,11 +150,8 @@ class Averaging(Strategy):
         return self._served[2] if self._served else None
 
     def state(self) -> dict[str, State]:
-        tables = {"records": self._records, "waiting": self._waiting}
-        if any(self._saved.get(name, [None])[0] is not table.values for name, table in tables.items()):
-            self._saved = Fixed({name: [table.values, table.labels] for name, table in tables.items()})
         return {
-            "records": self._saved,
+            "records": self._saved.of(records=self._records, waiting=self._waiting),
             "local": {
                 "weights": dict(self._weights),
                 "rounds": self._alone_rounds,

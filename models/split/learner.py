@@ -7,11 +7,12 @@ import numpy as np
 
 from wardmesh.models.classifier import Classifier, State
 from wardmesh.models.encoding import Floats, Indices, places
+from wardmesh.models.kept import TablesPart
 from wardmesh.models.mlp import MLP, Weights
 from wardmesh.models.preprocessing.prepared import Preprocessor
 from wardmesh.models.split.messages import MAX_ROWS
 from wardmesh.models.split.network import Cut, Part, SplitSettings, loss_slope
-from wardmesh.models.strategy import Context, Fixed
+from wardmesh.models.strategy import Context
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
 
@@ -30,7 +31,7 @@ class Learner:
         self.alone: Part | None = None
         self._records = self._waiting = Records.empty(context.schema)
         """Those that it learns from, and those of windows that have closed during a turn."""
-        self._saved: tuple[dict[str, Records], Fixed] = {}, Fixed()
+        self._saved = TablesPart()
         self._seen = 0
         self.idle = True
         """Whether its latest window was empty."""
@@ -82,14 +83,8 @@ class Learner:
         return self._preprocessor.serve(MLP(self._encoding, self._settings.hidden, weights))
 
     def state(self) -> dict[str, State]:
-        tables = {"records": self._records, "waiting": self._waiting}
-        if self._saved[0] != tables:
-            self._saved = (
-                tables,
-                Fixed({name: [table.values, table.labels] for name, table in tables.items()}),
-            )
         return {
-            "records": self._saved[1],
+            "records": self._saved.of(records=self._records, waiting=self._waiting),
             "preprocessing": self._preprocessor.state(),
             "first": {
                 "part": astuple(self.first),
