@@ -83,9 +83,11 @@ class Exchange:
     def beat(self) -> str:
         holds, sent = defaultdict(list), defaultdict(list)
         for channel, held in self.mailbox.held.items():
-            # A receipt is needed only by a sender that has lost what we hold.
-            behind = channel.sender in self.peers and self.peers[channel.sender].sent.get(channel, NOTHING)
-            receipt = held.receipt if behind and behind < held.stamp else b""
+            # A receipt is needed only by a sender that has lost what we hold. One that has just restarted may
+            # have, and must hear of it in the very heartbeat that shows us alive, since it then releases.
+            peer = self.peers.get(channel.sender)
+            needed = peer and (peer.liveness.unproven or peer.sent.get(channel, NOTHING) < held.stamp)
+            receipt = held.receipt if needed else b""
             holds[channel.sender].append((channel.kind, channel.to is not None, *held.stamp, receipt))
         for channel, stamp in self.stamps.items():
             sent[channel.to].append((channel.kind, *stamp))

@@ -146,6 +146,18 @@ async def test_a_claim_to_hold_more_than_we_sent_needs_our_own_signature(consort
         assert a.peers["b"].holds == believed
 
 
+async def test_a_rolled_back_node_hears_what_it_lost_as_soon_as_the_peer_is_alive(consortium, node):
+    ours, sealed = Channel("a", "release"), consortium.seal("a", 5)
+    a, b = node("a"), node("b", {ours: Held(0, 5, Envelope.parse(sealed).receipt)})
+    a.say(ours, sealed)
+    acquaint(a, b)
+    rolled_back = node("a")
+    tell(rolled_back, b)
+    tell(b, rolled_back)
+    assert rolled_back.peers["b"].alive(1.0)
+    assert rolled_back.peers["b"].holds == {ours: (0, 5)}
+
+
 async def test_an_old_description_does_not_replace_the_current_one(node):
     a, b = node("a"), node("b")
     old = tell(b, a, b.describe({"version": 1}))
