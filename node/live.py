@@ -68,6 +68,8 @@ class Live(BaseModel):
     started: float
     links: dict[str, Link]
     dropped: dict[str, int]
+    fingerprint: str | None = None
+    """Of the card of ours that `links` speak of. It lags behind a rotation by a moment."""
     reading: tuple[str, float] | None = None
     """The file being stored, and how much of it is done."""
     setup_problem: str | None = None
@@ -104,11 +106,12 @@ class Watch:
         self.adopt(setup)
 
     def adopt(self, setup: Setup) -> None:
-        self.about = About.of(setup)
+        self.about, self._fingerprint = About.of(setup), setup.card.fingerprint
         self._compared: dict[str, tuple[object, list[str]]] = {}
 
     def see(self, peers: list[PeerState], dropped: Mapping[str, int]) -> None:
         self.live.links = {peer.name: self._link(peer) for peer in peers}
+        self.live.fingerprint = self._fingerprint
         self.live.dropped = {str(reason): count for reason, count in dropped.items()}
 
     def _link(self, peer: PeerState) -> Link:

@@ -69,7 +69,8 @@ def begin_rotation(setup: Setup) -> Card:
 def finish_rotation(setup: Setup, *, force: bool) -> Card:
     """Change to the new key, once every peer has pinned it."""
     live, identity = Live.read(setup.folder), setup.identity()
-    pinned = {name for name, link in live.links.items() if link.pins_our_keys} if live else set()
+    links = live.links if live and live.fingerprint == setup.card.fingerprint else {}
+    pinned = {name for name, link in links.items() if link.pins_our_keys}
     behind = set(setup.roster.names) - pinned - {setup.card.name}
     if identity.upcoming and behind and not force:
         raise InputError(

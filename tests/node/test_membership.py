@@ -7,6 +7,7 @@ from tests.conftest import unavailable
 from wardmesh.node import membership
 from wardmesh.node.doctor import examine
 from wardmesh.node.folder import Setup
+from wardmesh.node.live import Link, Live
 from wardmesh.protocol.errors import SetupError
 from wardmesh.protocol.identity import Identity
 from wardmesh.protocol.roster import Card
@@ -69,3 +70,12 @@ def test_doctor_finds_a_card_that_no_other_machine_can_dial(setups):
     card.write_text(card.read_text().replace("127.0.0.1", "0.0.0.0"))
     finding = next(each for each in examine(card.parent) if each.subject == "addresses")
     assert not finding.ok and "host name" in finding.message
+
+
+def test_a_rotation_does_not_finish_on_what_peers_said_of_the_old_card(setups):
+    setup, links = setups[0], dict.fromkeys("bcd", Link(pins_our_keys=True))
+    with setup.folder.lock():
+        Live(started=0, links=links, dropped={}, fingerprint=setup.card.fingerprint).write(setup.folder)
+        membership.begin_rotation(setup)
+        with pytest.raises(InputError, match="b, c, d"):
+            membership.finish_rotation(Setup.load(setup.folder.path), force=False)
