@@ -41,6 +41,22 @@ def chromium():
     return program("chromium")
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    from tests.postgres import Server, programs
+
+    server = Server(programs() or unavailable("PostgreSQL is not installed"))
+    server.start()
+    yield server
+    server.remove()
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """An empty database on a real PostgreSQL."""
+    return postgres_server.new_database()
+
+
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
     """Makes nodes and runs their daemons, which also know the strategy `tally`."""
