@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wardmesh.streams.erasure.search import Found, Search
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.formats import PARQUET, ZIP
+from wardmesh.streams.formats import format_of
 from wardmesh.streams.sources import moves
 from wardmesh.streams.sources.inbox import REFUSED_END
 from wardmesh.streams.sources.listing import FileState, being_written
@@ -16,16 +16,17 @@ __all__ = ["Found", "Search", "erase", "find"]
 
 def find(path: Path, search: Search) -> Found:
     """Raises InputError or OSError if the file cannot be searched."""
-    with path.open("rb") as file:
-        magic = file.read(4)
     found = search.begin()
-    with _explained():
-        if magic == PARQUET:
+    with _explained(path):
+        kind = format_of(path)
+        if kind == "Parquet":
             from wardmesh.streams.erasure.parquet import search_file
-        elif magic == ZIP:
+        elif kind == "xlsx":
             from wardmesh.streams.erasure.workbook import search_file
-        else:
+        elif kind == "text":
             from wardmesh.streams.erasure.text import search_file
+        else:
+            from wardmesh.streams.erasure.statistical import search_file
         found.write = search_file(path, search)
     return found
 
@@ -35,7 +36,7 @@ def erase(path: Path, search: Search) -> Found:
     with moves.locked(path) if path.name.endswith(REFUSED_END) else nullcontext():
         before, found = FileState.at(path), find(path, search)
         if found.rows and found.write:
-            with moves.rewriting(path) as draft, _explained():
+            with moves.rewriting(path) as draft, _explained(path):
                 found.write(draft)
                 if being_written([path]) or FileState.at(path) != before:
                     raise InputError("another program is writing to it")
@@ -43,11 +44,11 @@ def erase(path: Path, search: Search) -> Found:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except InputError:
-        raise
+    except InputError as error:  # The caller names the file.
+        raise InputError(str(error).removeprefix(f"{path}: ")) from None
     except Exception as error:  # A library's own message may quote a record.
         if isinstance(error, OSError) and error.errno:
             raise

@@ -1,17 +1,20 @@
-"""Excel workbooks (xlsx), edited as XML so that formats, formulas and the other sheets stay as they are."""
+"""Excel workbooks (xlsx), edited as XML so that formats, formulas and the other sheets stay as they are.
+
+The rows are found with the reader that the node learned them through.
+"""
 
 import re
 from collections.abc import Iterator
 from html import unescape
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from wardmesh.streams.erasure.search import Search, Writer
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.formats.workbook import MAX_UNPACKED_BYTES, column_index
-from wardmesh.streams.parsing.tables import HEADER_SEARCH_ROWS, MAX_WIDTH, find_header, lacks_header
+from wardmesh.streams.formats.workbook import Sheet, Workbook, sheet_header, unescaped
+from wardmesh.streams.parsing.cells import as_written
 
 
 def _element(name: str) -> re.Pattern[str]:
@@ -19,70 +22,50 @@ def _element(name: str) -> re.Pattern[str]:
     return re.compile(rf"(?s)<(?:\w+:)?{name}(\s[^>]*?)?(?:/>|>(.*?)</(?:\w+:)?{name}>)")
 
 
-_ROW, _CELL, _VALUE, _TEXT, _STRING, _PHONETIC = map(_element, ("row", "c", "v", "t", "si", "rPh"))
-_PLACE = re.compile(r"""\sr=["']([A-Z]*)(\d+)""")
+_ROW, _CELL, _VALUE, _STRING = map(_element, ("row", "c", "v", "si"))
+_NUMBER = re.compile(r"""\sr=["'](\d+)""")
 _SHARED = re.compile(r"""\st=["']s["']""")
-_MERGED = re.compile(r"""mergeCell\s+ref=["']([A-Z]+)(\d+):([A-Z]+)(\d+)""")
 _CONTENT = re.compile(r"(?<=>)[^<]+(?=<)")
-_SHEET = re.compile(r".*worksheets/[^/]*\.xml")
-_COPIES = re.compile(r"(?i).*(pivotCacheRecords|pivotCacheDefinition|comment|externalLink)[^/]*\.xml")
-"""Parts that may repeat a row's cells."""
+_COPIES = re.compile(
+    r"(?i).*(pivotCacheRecords|pivotCacheDefinition|comment|externalLink|worksheets/)[^/]*\.xml"
+)
+"""Parts that may repeat a row's cells, such as a sheet that the workbook does not list."""
 
 
 def search_file(path: Path, search: Search) -> Writer:
+    theirs, merged = {}, []
     with ZipFile(path) as archive:
-        names = archive.namelist()
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise InputError(f"it is over {MAX_UNPACKED_BYTES >> 20} MiB unpacked")
-        if not any(map(_SHEET.fullmatch, names)):
-            raise InputError("it is a zip archive, but no xlsx workbook")
-        shared = next((name for name in names if name.lower().endswith("sharedstrings.xml")), None)
-        listed = archive.read(shared).decode() if shared else ""
-        strings = [_text(found[2] or "") for found in _STRING.finditer(listed)]
-        sheets = {name: archive.read(name).decode() for name in filter(_SHEET.fullmatch, names)}
-        theirs = {name: _their_rows(sheet, strings, search) for name, sheet in sheets.items()}
-        for name in filter(_COPIES.fullmatch, names):
+        book = Workbook(path, archive)
+        for title, part in book.sheets.items():
+            sheet = book.sheet(title)
+            rows = theirs[book.members[part]] = _their_rows(sheet, search)
+            spans = (range(top + 1, bottom + 2) for _, top, bottom in sheet.merged)
+            merged += [span[0] for span in spans if span[0] in rows and not rows.issuperset(span)]
+        for name in filter(_COPIES.fullmatch, set(archive.namelist()) - theirs.keys()):
             values = re.findall(r"""\sv=["']([^"']*)|>([^<]+)<""", archive.read(name).decode())
-            search.doubt(0, unescape("\t".join(map("".join, values))))
+            search.doubt(0, unescaped(unescape("\t".join(map("".join, values)))))
 
     def write(out: IO[bytes]) -> None:
-        edited = {name: _without(sheet, theirs[name]) for name, sheet in sheets.items()}
-        if shared:
-            edited[shared] = _only_used(listed, edited)
+        if merged:
+            raise InputError(f"row {merged[0]} has a cell that is merged with other patients' rows")
         with ZipFile(path) as archive, ZipFile(out, "w", ZIP_DEFLATED) as new:
-            for name in names:
+            edited = {name: _without(archive.read(name).decode(), rows) for name, rows in theirs.items()}
+            if shared := book.members.get(book.strings_part):
+                edited[shared] = _only_used(archive.read(shared).decode(), edited)
+            for name in archive.namelist():
                 new.writestr(name, edited[name] if name in edited else archive.read(name))
 
     return write
 
 
-def _their_rows(sheet: str, strings: list[str], search: Search) -> set[int]:
-    head = [row for _, row in islice(_rows(sheet, strings), HEADER_SEARCH_ROWS)]
-    matches, place = find_header(head, search.schema)
-    if lacks_header(matches, search.schema):
-        names = [""] * min((place for row in head for place, cell in enumerate(row) if cell), default=0)
-        names += search.schema.header or ()
-    else:
-        names = head[place] if matches else []
-    layout, theirs = search.layout(tuple(names)), set()
-    keys = (*layout.patient, *layout.id)
-    # A merged range has its value in its first cell only.
-    merged = {
-        (int(top), column): int(bottom)
-        for left, top, _, bottom in _MERGED.findall(sheet)
-        if (column := column_index(left)) in keys
-    }
-    carried: dict[int, tuple[int, str]] = {}
-    for number, row in _rows(sheet, strings):
-        row += [""] * (max(keys, default=-1) + 1 - len(row))
-        for column in keys:
-            if (number, column) in merged:
-                carried[column] = merged[number, column], row[column]
-            elif column in carried and number <= carried[column][0]:
-                row[column] = carried[column][1]
-        if not keys:
-            search.doubt(number, "\t".join(row))
-        elif search.holds(number, layout, row):
+def _their_rows(sheet: Sheet, search: Search) -> set[int]:
+    """Their numbers, from 1."""
+    layout = search.layout(tuple(sheet_header(sheet, search.schema)[0] if sheet.rows else ()))
+    theirs = set()
+    for number, row in enumerate(sheet.rows, 1):
+        if not (layout.patient or layout.id):
+            search.doubt(number, "\t".join(map(as_written, row)))
+        elif row and search.holds(number, layout, row):
             theirs.add(number)
     return theirs
 
@@ -90,28 +73,13 @@ def _their_rows(sheet: str, strings: list[str], search: Search) -> set[int]:
 def _numbered(sheet: str) -> Iterator[tuple[int, re.Match[str]]]:
     number = 0
     for row in _ROW.finditer(sheet):
-        place = _PLACE.search(row[1] or "")
-        number = int(place[2]) if place else number + 1
+        given = _NUMBER.search(row[1] or "")
+        number = int(given[1]) if given else number + 1
         yield number, row
-
-
-def _rows(sheet: str, strings: list[str]) -> Iterator[tuple[int, list[str]]]:
-    for number, row in _numbered(sheet):
-        cells: list[str] = []
-        for attributes, content in _CELL.findall(row[2] or ""):
-            if place := _PLACE.search(attributes):
-                cells += [""] * (min(column_index(place[1]), MAX_WIDTH) - len(cells))
-            value = _VALUE.search(content)
-            text = unescape(value[2] or "") if value else _text(content)
-            cells.append(strings[int(text)] if text and _SHARED.search(attributes) else text)
-        yield number, cells
 
 
 def _without(sheet: str, theirs: set[int]) -> str:
     """Their rows are left empty, so that no other row, formula or merged range moves."""
-    for _, top, _, bottom in _MERGED.findall(sheet):
-        if int(top) in theirs and not all(row in theirs for row in range(int(top), int(bottom) + 1)):
-            raise InputError(f"row {top} has a cell that is merged with other patients' rows")
     parts, end = [], 0
     for number, row in _numbered(sheet):
         if number in theirs and row[2]:
@@ -126,7 +94,3 @@ def _only_used(listed: str, sheets: dict[str, str]) -> str:
     values = (_VALUE.search(cell[2] or "") for cell in cells if _SHARED.search(cell[1] or ""))
     used, places = {int(value[2]) for value in values if value and value[2]}, count()
     return _STRING.sub(lambda found: found[0] if next(places) in used else _CONTENT.sub("", found[0]), listed)
-
-
-def _text(content: str) -> str:
-    return unescape("".join(text for _, text in _TEXT.findall(_PHONETIC.sub("", content))))

@@ -24,6 +24,9 @@ SEPARATORS = ",;\t| "
 _HEAD = 1 << 18
 _FEWEST_PADDED = 3
 """Fewer rows that end in a separator may as well have a stray one earlier, and an empty last cell."""
+_UNDERLINE = re.compile(r"(?=.*--)[-,;\t |+]+\n?")
+_ROW_COUNT = re.compile(r"\(\d+ rows?( affected)?\)|\d+ (rows?|record\(s\)) selected\.")
+"""SQL clients write these under the header, and under the last row."""
 
 
 class _Layout(NamedTuple):
@@ -88,6 +91,8 @@ def _find_layout(text: Text, schema: Schema | None) -> _Layout:
         return _Layout(separator, _fitted_names(names, splits[separator]), 0)
     rows = splits[separator]
     names, lines_above = rows[place] if rows else ([], 0)
+    if lines[lines_above:] and _UNDERLINE.fullmatch(lines[lines_above]):
+        place, lines_above = place + 1, lines_above + 1
     return _Layout(separator, _fitted_names(names, rows[place + 1 :]), lines_above)
 
 
@@ -166,7 +171,7 @@ class _Parser:
         separator, spare = self._layout.separator, row.actual_columns - row.expected_columns
         if any(line.count(separator) >= row.expected_columns - 1 for line in row.text.split("\n")[1:]):
             self._open_quote = self._open_quote or number
-        if row.text.replace(separator, "").strip():
+        if row.text.replace(separator, "").strip() and not _ROW_COUNT.fullmatch(row.text.strip()):
             self.padded += spare == 1 and row.text.rstrip(' "').endswith(separator)
             self.unpadded += spare == -1 and not self._layout.names[-1].strip()
             reason = f"the header has {row.expected_columns} cells and this row has {row.actual_columns}"

@@ -1,10 +1,12 @@
 """JSON Lines, with one object to a line, and a small file that is one JSON list."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pydantic_core import from_json
 
+from wardmesh.streams.checked import Refusal
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.formats.text import MAX_LINE, Text
 from wardmesh.streams.parsing.cells import spelling
@@ -24,7 +26,8 @@ def json_lines_table(text: Text, schema: Schema | None) -> RawTable:
         keyed = KeyedRows(schema, [names[place] for place in places])
         for numbered, progress in _objects(text):
             for block in keyed.blocks(numbered, progress):
-                yield replace(block, cells=dict(zip(places, block.cells.values(), strict=True)))
+                cells = dict(zip(places, block.cells.values(), strict=True))
+                yield replace(block, cells=cells, broken=list(map(_with_cause, block.broken)))
 
     return RawTable(str(text.path), names, blocks, encoding=text.encoding)
 
@@ -73,6 +76,17 @@ def _whole_list(text: Text) -> list[object]:
             f"{MAX_LIST_OBJECTS:,} objects; write one object to a line"
         )
     return content
+
+
+def _with_cause(refusal: Refusal) -> Refusal:
+    """For a line that is not JSON, the parser's reason, which quotes nothing."""
+    try:
+        if isinstance(line := refusal.cells.get("text"), str):
+            from_json(line)
+    except ValueError as error:
+        cause = re.sub(r"line \d+ column", "character", str(error)).replace("EOF", "it ends")
+        return replace(refusal, reason=f"it is not valid JSON: {cause}")
+    return refusal
 
 
 def _decode(line: str) -> object:

@@ -22,10 +22,12 @@ from wardmesh.streams.errors import InputError
 from wardmesh.streams.parsing.cells import as_written
 from wardmesh.streams.parsing.tables import (
     HEADER_SEARCH_ROWS,
+    MAX_WIDTH,
     Block,
     RawTable,
     block_rows,
     find_header,
+    header_key,
     lacks_header,
 )
 from wardmesh.streams.schema import Schema
@@ -69,8 +71,9 @@ class Workbook:
 
     def __init__(self, path: Path, archive: ZipFile) -> None:
         self._path, self._archive = path, archive
-        self._members = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
-        main = next((name for name in self._members if name.endswith("workbook.xml")), None)
+        self.members = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+        """The archive's own name for each part."""
+        main = next((name for name in self.members if name.endswith("workbook.xml")), None)
         if main is None:
             raise InputError(
                 f"{path}: a zip archive but no xlsx workbook; unpack it, or save it as xlsx or CSV"
@@ -88,7 +91,7 @@ class Workbook:
         }
         kinds = {link["Id"]: link["Type"].rpartition("/")[2] for link in links}
         self.sheets: dict[str, str] = {}
-        """The member of the archive that holds each worksheet."""
+        """The part that holds each worksheet."""
         self._epoch = datetime(1899, 12, 30)
         for _, tag, about in self._listed(main, "sheet", "workbookPr"):
             if about.get("date1904") in ("1", "true"):
@@ -98,8 +101,8 @@ class Workbook:
                 self.sheets[about["name"]] = parts[link_id]
         by_kind = {kind: parts[link_id] for link_id, kind in kinds.items()}
         self._styles = self._read_styles(by_kind.get("styles", posixpath.join(folder, "styles.xml")))
-        strings = by_kind.get("sharedStrings", posixpath.join(folder, "sharedstrings.xml"))
-        self._strings = self._read_strings(strings)
+        self.strings_part = by_kind.get("sharedStrings", posixpath.join(folder, "sharedstrings.xml"))
+        self._strings = self._read_strings(self.strings_part)
 
     def sheet(self, name: str, enough_rows: int | None = None) -> Sheet:
         """A merged cell is copied into each of its rows. Merges are listed only at the end of a sheet."""
@@ -166,7 +169,7 @@ class Workbook:
 
     def _read_styles(self, member: str) -> dict[str, _Shown]:
         """How each style that changes a number's meaning shows it."""
-        listed = self._listed(member, "numFmt", "xf") if member in self._members else []
+        listed = self._listed(member, "numFmt", "xf") if member in self.members else []
         codes = _BUILT_IN_FORMATS | {
             int(one["numFmtId"]): _LITERAL.sub("", one.get("formatCode", "")[:255].lower())
             for parent, _, one in listed
@@ -194,7 +197,7 @@ class Workbook:
                 strings.append(text.take())
             text.end(tag)
 
-        if member in self._members:
+        if member in self.members:
             for _ in self._parse(member, lambda tag, _: text.start(tag), end, text.add):
                 if len(strings) > MAX_CELLS:
                     raise self._too_large()
@@ -243,7 +246,7 @@ class Workbook:
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = on_start, on_end
         parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = characters, on_doctype
-        with self._archive.open(self._members[member]) as stream:
+        with self._archive.open(self.members[member]) as stream:
             while piece := stream.read(_PIECE):
                 before = opened
                 parser.Parse(piece)
@@ -287,31 +290,41 @@ class _Text:
     def take(self) -> str:
         text = "".join(self._parts)
         self._parts.clear()
-        return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), text) if "_x" in text else text
+        return unescaped(text)
 
 
-def workbook_table(path: Path, schema: Schema | None) -> RawTable:
+def unescaped(text: str) -> str:
+    """A workbook may write any character as its code: _x002D_ is a hyphen."""
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), text) if "_x" in text else text
+
+
+def sheet_header(sheet: Sheet, schema: Schema | None) -> tuple[list[str], int]:
+    """The columns' names, and how many rows stand above the records."""
+    matches, place = find_header(sheet.rows[:HEADER_SEARCH_ROWS], schema)
+    if schema and schema.header and lacks_header(matches, schema):
+        starts = (next((n for n, cell in enumerate(row) if cell != ""), sheet.width) for row in sheet.rows)
+        return [""] * min(starts) + list(schema.header), 0
+    names = list(map(as_written, sheet.rows[place]))
+    return names + [""] * (sheet.width - len(names)), place + 1
+
+
+def workbook_table(path: Path, schema: Schema | None, column: str | None = None) -> RawTable:
+    """Without a schema, the sheet is the widest of those that have this `column`, or else of all."""
     try:
         with ZipFile(path) as archive:
             book = Workbook(path, archive)
-            sheet = book.sheet(_choose_sheet(path, book, schema))
+            sheet = book.sheet(title := _choose_sheet(path, book, schema, column))
     except (ExpatError, LookupError, RuntimeError, ValueError):  # zipfile raises the last two as well.
         raise InputError(f"{path}: not a workbook that can be read; save it again as xlsx or CSV") from None
     rows = sheet.rows
-    matches, header = find_header(rows[:HEADER_SEARCH_ROWS], schema)
-    if schema and schema.header and lacks_header(matches, schema):
-        margin = min(next((n for n, cell in enumerate(row) if cell != ""), sheet.width) for row in rows)
-        names, above = [""] * margin + list(schema.header), 0
-        if sheet.width != len(names):
-            found, listed = sheet.width - margin, len(schema.header)
-            raise InputError(f"{path}: {found} columns, but the schema's `header` lists {listed}")
-    else:
-        names, above = list(map(as_written, rows[header])), header + 1
-        names += [""] * (sheet.width - len(names))
-    for column, top, bottom in sheet.merged:
+    names, above = sheet_header(sheet, schema)
+    if sheet.width != len(names):
+        found, listed = sheet.width - names.count(""), len(names) - names.count("")
+        raise InputError(f"{path}: {found} columns, but the schema's `header` lists {listed}")
+    for place, top, bottom in sheet.merged:
         if top < above:  # A name that is merged over a row of units is no value in it.
             for row in rows[above : bottom + 1]:
-                row[column] = ""
+                row[place] = ""
 
     def blocks(places: Sequence[int]) -> Iterator[Block]:
         step = block_rows(len(places) * 8)
@@ -320,16 +333,19 @@ def workbook_table(path: Path, schema: Schema | None) -> RawTable:
             cells = {place: [row[place] if place < len(row) else "" for row in batch] for place in places}
             yield Block(cells, np.arange(len(batch)) + start + 1, progress=(start + len(batch)) / len(rows))
 
-    return RawTable(str(path), names, blocks, localized=True)
+    source = f"{path}, sheet {title!r}" if schema is None and len(book.sheets) > 1 else str(path)
+    return RawTable(source, names, blocks, localized=True)
 
 
-def _choose_sheet(path: Path, book: Workbook, schema: Schema | None) -> str:
+def _choose_sheet(path: Path, book: Workbook, schema: Schema | None, column: str | None) -> str:
     """The sheet whose header fits best."""
     best, most, tied = None, -1, None
     for name in book.sheets:
         if not (top := book.sheet(name, HEADER_SEARCH_ROWS).rows[:HEADER_SEARCH_ROWS]):
             continue
-        matches, _ = find_header(top, schema)
+        matches, header = find_header(top, schema)
+        if column and header_key(column) in map(header_key, map(as_written, top[header])):
+            matches += MAX_WIDTH
         if matches > most:
             best, most, tied = name, matches, None
         elif schema and matches == most and (matches or schema.header):
@@ -349,11 +365,11 @@ def _percentage(share: float) -> str:
 def _place(reference: str) -> tuple[int, int]:
     """The row and column of a reference such as "B7", from 0."""
     letters = reference.rstrip(_DIGITS)
-    return int(reference[len(letters) :]) - 1, column_index(letters)
+    return int(reference[len(letters) :]) - 1, _column_index(letters)
 
 
 @lru_cache(maxsize=1 << 14)
-def column_index(letters: str) -> int:
+def _column_index(letters: str) -> int:
     if not re.fullmatch("[A-Za-z]{1,3}", letters):
         raise ValueError("no such column")
     return sum(26**power * (ord(letter) % 32) for power, letter in enumerate(reversed(letters))) - 1

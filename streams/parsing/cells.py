@@ -6,7 +6,11 @@ A feature's cell becomes a float: its value, NaN where it is missing, or one of 
 import math
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
+from string import ascii_lowercase
+from typing import Self
 
 import numpy as np
 
@@ -20,8 +24,16 @@ LARGEST = 3e38
 
 EITHER_MARK = "?"
 OTHER_NAME = "other"
-BLANKS = ("", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "#n/a", "\\n", "-", "–", "—", ".")
-FLAGS = dict.fromkeys(("1", "yes", "y", "true", "t"), 1) | dict.fromkeys(("0", "no", "n", "false", "f"), 0)
+BLANKS = {
+    *("", "na", "n/a", "n.a.", "nan", "nat", "none", "<na>", "#n/a", "-", "–", "—"),
+    *("null", "\\n", "(null)", "[null]", "<null>", "0000-00-00", "0000-00-00 00:00:00"),  # SQL clients
+    *(".", "._", *(f".{letter}" for letter in ascii_lowercase), "#null!"),  # Stata, SAS and SPSS
+    *("ni", "unk", "nask", "asku", "navu"),  # REDCap's codes, and the same in an export with labels
+    *("no information (ni)", "unknown (unk)", "not asked (nask)", "asked but unknown (asku)"),
+    *("not available (navu)", "not applicable (na)"),
+}
+FLAGS = dict.fromkeys(("1", "yes", "y", "true", "t", "checked", "\x01", "b'1'", "0x01"), 1)
+FLAGS |= dict.fromkeys(("0", "no", "n", "false", "f", "unchecked", "b'0'", "0x00"), 0)
 
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060]")
 _WRAPPED = re.compile(r"""=?"(.*)"|'(.*?)'?""")
@@ -32,11 +44,35 @@ _WHOLE = re.compile(r"0*(\d+)(?:[.,]0+)?")
 _SPACED = re.compile(r"\d[\d ]*|[1-9]\d{0,2}(,\d{3})+")
 _EXPONENT = re.compile(r"\d[.,](\d+)e\+(\d\d)")
 _LONGEST_NUMBER = 64
+_SAS_ZERO = 1e-70
+"""A zero that has passed through SAS's transport format is often written as 5.397605e-79."""
 CENSORED = re.compile(
     r"(<=?|=<|[≤≦⩽]|less than|below|under)|(>=?|=>|[≥≧⩾]|greater than|more than|above|over)"
 )
 """How folded text such as <0.01 and >500 starts."""
 _PERCENT = ("%", "percent", "percentage", "pct")
+
+
+@dataclass(frozen=True, eq=False)
+class ValueLabels:
+    """What a statistics package shows for each of one column's codes. It is part of the file's header."""
+
+    by_code: Mapping[str, str]
+
+
+class Labelled(str):
+    """A code in a column that has value labels. As text, and as a number, it is the code."""
+
+    labels: ValueLabels
+
+    def __new__(cls, code: str, labels: ValueLabels) -> Self:
+        self = super().__new__(cls, code)
+        self.labels = labels
+        return self
+
+    @property
+    def shown(self) -> str:
+        return self.labels.by_code.get(self) or str(self)
 
 
 def spelling(cell: object) -> str:
@@ -77,7 +113,8 @@ def canonical(text: str) -> str:
     if _EITHER.fullmatch(text):  # Codes are whole: this is a spreadsheet showing 1010 as 1,010.
         text = text.replace(",", "")
     if len(text) <= _LONGEST_NUMBER and _PLAIN.fullmatch(text):
-        return format((Decimal(text.replace(",", ".")) + 0).normalize(), "f")
+        number = Decimal(text.replace(",", "."))
+        return "0" if abs(number) < _SAS_ZERO else format((+number).normalize(), "f")
     return {"true": "1", "false": "0"}.get(text, text)
 
 
@@ -101,12 +138,23 @@ class ChoiceReader:
         self._loose = {canonical(text): code for text, code in reversed(self._exact.items())}
         self._blanks = blanks
         self._usual = {cell: self._read(cell) for cell in (*codes, 0, 1)} | {None: math.nan}
+        self._lists_labels = lru_cache(maxsize=4)(self._prefers_labels)
 
     def __call__(self, cell: object) -> float:
+        if type(cell) is Labelled and self._lists_labels(cell.labels):
+            cell = cell.shown
         try:
             return self._usual[cell]
         except (KeyError, TypeError):
             return math.nan if isinstance(cell, float) and math.isnan(cell) else self._read(cell)
+
+    def _prefers_labels(self, labels: ValueLabels) -> bool:
+        """Whether the listed values are the column's labels, and not its codes. No row has a say in it."""
+        codes, shown = (
+            sum(math.isfinite(self._read(text)) for text in texts)
+            for texts in (labels.by_code, labels.by_code.values())
+        )
+        return shown >= max(codes, 1)
 
     def _read(self, cell: object) -> float:
         # A listed value wins over a spelling of "missing": "none" and "-" are common categories.
@@ -191,7 +239,8 @@ def identifier(cell: object) -> str | None:
         return str(cell)
     if isinstance(cell, list | dict) or (isinstance(cell, float) and abs(cell) >= 2**53):
         return None
-    text = spelling(cell)
+    # Stata's `encode` numbers each file's patients afresh, and keeps their real numbers as labels.
+    text = spelling(cell.shown if isinstance(cell, Labelled) else cell)
     if text in BLANKS:
         return ""
     if _SPACED.fullmatch(text):

@@ -18,8 +18,10 @@ PLAIN_TIME = r"^[12]\d{3}-\d\d-\d\d([ T]([01]\d|2[0-3]):\d\d(:[0-5]\d(\.\d{1,6})
 
 _is_plain = re.compile(PLAIN_TIME, re.IGNORECASE).match
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_DAYS_BEFORE_1970 = {"spreadsheet": 25_569, "sas": 3_653, "stata": 3_653, "days": 0}
-"""Where each count of days starts."""
+DAYS_BEFORE_1970 = {"spreadsheet": 25_569, "sas": 3_653, "stata": 3_653, "days": 0, "spss": 141_428}
+"""Where each count starts."""
+_SPSS_SECONDS = (1.1e10, 1.5e10)
+"""From 1931 to 2058. As Unix time, in seconds or thousandths, no record could have such a count."""
 _DAY_COUNTS = (10_000, 150_000)
 """In a spreadsheet from 1927 to 2310, which covers MIMIC's shifted years."""
 _ELAPSED = 1e8
@@ -29,9 +31,12 @@ _RECENT = 30 * 365 * _DAY
 _ORDERS = ("day-first", "month-first")
 _LONGEST = 64
 _CLOCK = re.compile(
-    r"(?:[ t,]+|(?<=\d{4}):)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)?"
+    r"(?:[ t,]+|(?<=\d{4}):|(?<=[a-z]{3}\d\d):)"
+    r"(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)? ?(?:([ap])\.?m\.?)?"
     r" ?(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d)?)?$"
 )
+_DOTTED_CLOCK = re.compile(r"(?<=\w[-/.]\d\d)(\d\d)?[ -](\d\d?)\.(\d\d)\.(\d\d)(?!\d)")
+"""As Oracle and Db2 write the time of day."""
 _NUMERIC = re.compile(r"(\d{1,4})([-/.]) ?(\d{1,2})\2 ?(\d{1,4})\.?")
 _PACKED = re.compile(r"((?:19|2[0-2])\d\d[01]\d[0-3]\d)(\d{4}(?:\d\d)?)?([-+]\d{4})?(?:\.0)?")
 
@@ -80,16 +85,19 @@ def _parse(text: str, dates: str | None, unix: bool) -> int:
         return _since_epoch(datetime.fromisoformat(f"{packed[1]}T{packed[2] or '00'}{packed[3] or ''}"))
     if math.isfinite(number := parse_number(text, ".")):
         return _from_count(number, dates, unix)
+    text = _DOTTED_CLOCK.sub(r"\1 \2:\3:\4", text)
     clock = _CLOCK.search(text)
     day = _day(text[: clock.start()] if clock else text, dates)
     return day + _time_of_day(clock) if clock and day != AMBIGUOUS_TIME else day
 
 
 def _from_count(number: float, dates: str | None, unix: bool = False) -> int:
-    if _DAY_COUNTS[0] <= number <= _DAY_COUNTS[1] and dates not in (*_DAYS_BEFORE_1970, "seconds"):
+    if _DAY_COUNTS[0] <= number <= _DAY_COUNTS[1] and dates not in (*DAYS_BEFORE_1970, "seconds"):
         return AMBIGUOUS_TIME
-    if dates in _DAYS_BEFORE_1970 and abs(number) <= _DAY_COUNTS[1]:
-        return round((number - _DAYS_BEFORE_1970[dates]) * 86_400) * 1_000_000
+    if dates in DAYS_BEFORE_1970 and abs(number) <= _DAY_COUNTS[1]:
+        return round((number - DAYS_BEFORE_1970[dates]) * 86_400) * 1_000_000
+    if _SPSS_SECONDS[0] < number < _SPSS_SECONDS[1] and dates not in ("sas", "stata", "seconds"):
+        return round(number * 1000) * 1000 - DAYS_BEFORE_1970["spss"] * _DAY
     if abs(number) >= 1e20:
         return UNKNOWN_TIME
     # Time also comes in thousandths, millionths and billionths; as seconds those lie past the year 5000.
@@ -97,7 +105,7 @@ def _from_count(number: float, dates: str | None, unix: bool = False) -> int:
         number /= 1000
     micros = round(number * 1e6)
     if dates in ("sas", "stata"):
-        return micros - _DAYS_BEFORE_1970[dates] * _DAY
+        return micros - DAYS_BEFORE_1970[dates] * _DAY
     if dates == "seconds" or abs(number) < _ELAPSED:
         return micros
     # Taken for Unix time, the last ten years of SAS and Stata lie in the future.
