@@ -24,7 +24,9 @@ app = typer.Typer()
 _MIN_KEY_BYTES = 16
 _MAX_KEY_BYTES = 4096
 
-DataFile = Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, gzip, Parquet, JSON Lines or xlsx.")]
+DataFile = Annotated[
+    Path, Argument(metavar="FILE", help="CSV, TSV, gzip, Parquet, JSON Lines, xlsx, Stata, SPSS or SAS.")
+]
 SchemaFile = Annotated[Path, Option(help="The consortium's schema.")]
 
 _REFUSALS_SHOWN = 10

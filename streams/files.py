@@ -13,19 +13,11 @@ import pyarrow as pa
 
 from wardmesh.streams.checked import Checked, Purpose
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.formats import PARQUET, ZIP
+from wardmesh.streams.formats import format_of
 from wardmesh.streams.parsing.patients import require_distinct
 from wardmesh.streams.parsing.tables import RawTable, locate
 from wardmesh.streams.parsing.validation import check_table
 from wardmesh.streams.schema import Schema
-
-_OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected workbook",
-    b"\x28\xb5\x2f\xfd": "packed with zstd",
-    b"\xfd7zX": "packed with xz",
-    b"BZh9": "packed with bzip2",
-    b"%PDF": "a PDF",
-}
 
 
 def read_chunks(
@@ -68,19 +60,19 @@ def open_table(path: Path, schema: Schema | None) -> RawTable:
     """The content decides the format, since names mislead. Each format's library is loaded only if needed."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: not a regular file; name a file on disk")
-    with path.open("rb") as file:
-        magic = file.read(4)
-    if magic in _OTHER_FORMATS:
-        kind = _OTHER_FORMATS[magic]
-        raise InputError(f"{path}: it is {kind}; save it as CSV, Parquet, JSON Lines or xlsx")
-    if magic == PARQUET:
+    kind = format_of(path)
+    if kind == "Parquet":
         from wardmesh.streams.formats.parquet import parquet_table
 
         return parquet_table(path)
-    if magic == ZIP:
+    if kind == "xlsx":
         from wardmesh.streams.formats.workbook import workbook_table
 
         return workbook_table(path, schema)
+    if kind != "text":
+        from wardmesh.streams.formats.statistical import DataSet
+
+        return DataSet(path, kind, schema.encoding if schema else "cp1252").table()
     from wardmesh.streams.formats.delimited import delimited_table
     from wardmesh.streams.formats.json_lines import json_lines_table
     from wardmesh.streams.formats.text import Text
