@@ -7,6 +7,7 @@ and have names, so tensors carry over to a schema that has gained a column or a 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -151,6 +152,24 @@ class Encoding:
         for place, edges in self._edges.items():
             local[:, place] = np.searchsorted(edges[1:-1], values[:, place], side="right")
         return np.where(np.isnan(values), self.sizes - 1, local).astype(np.intp) + self.starts
+
+    def feature_moments(self, shares: Floats) -> tuple[Floats, Floats]:
+        """The features' means and variances, from each cell's share of its column in the last axis."""
+        running, missing = shares.cumsum(axis=-1, dtype=np.float64), self.starts + self.sizes - 1
+        own, ends = shares[..., self._own_cells], missing[self.feature_columns]
+        above = running[..., ends - 1] - running[..., self._own_cells]
+        offsets = self._offset[:, 0]
+        means = np.where(self.ramps, above + own / 2 + offsets * shares[..., ends], own).astype(np.float32)
+        return means - offsets, (means * (1 - means) - self.ramps * own / 6).clip(0)
+
+    @cached_property
+    def _own_cells(self) -> Indices:
+        """For each feature, the cell that it tests for, or across which it rises."""
+        found = places(self.feature_keys, self.cell_keys)
+        for place, edges in self._edges.items():
+            its = self.ramps & (self.feature_columns == place)
+            found[its] = self.starts[place] + np.flatnonzero(np.diff(edges) > 0)
+        return found
 
     def one_hot(self, cells: Indices) -> Floats:
         result = np.zeros((len(cells), len(self.cell_keys)), np.float32)

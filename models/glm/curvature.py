@@ -18,6 +18,7 @@ from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Floats, Indices, carry
 from wardmesh.models.glm.blocks import block_size, regroup, rows_to_blocks, times, to_blocks
 from wardmesh.models.glm.logistic import gradient_of
+from wardmesh.models.glm.prior import Prior
 
 _JITTER = 1e-5  # relative; it outweighs float32's rounding, which could make a matrix indefinite
 _SKETCH_ROWS = 48  # for a relative error of sqrt(2 / 48), or 20%
@@ -98,14 +99,12 @@ class Curvature:
 
 
 class Posterior:
-    """The precision H + diag(0, ridge), factored. `ridge` is the Gaussian prior's precision on each of w."""
+    """The precision of H and a prior on w together, factored."""
 
-    def __init__(self, curvature: Curvature, ridge: Floats) -> None:
+    def __init__(self, curvature: Curvature, prior: Prior) -> None:
         self.curvature = curvature
-        matrices = torch.from_numpy(curvature.scatter).double()
-        diagonal = matrices.diagonal(dim1=-2, dim2=-1)
-        # The last block's padding gets a ridge of 1, so that it can be factored.
-        diagonal += _JITTER * diagonal.abs() + torch.from_numpy(to_blocks(ridge - 1, curvature.size) + 1)
+        matrices = torch.from_numpy(curvature.scatter + prior.blocks(curvature.size)).double()
+        matrices.diagonal(dim1=-2, dim2=-1).mul_(1 + _JITTER)
         self._factor = torch.linalg.cholesky(matrices).float()
 
     def solve(self, gradient: Floats) -> Floats:

@@ -3,9 +3,9 @@
 All earlier records are held as a quadratic about the last weights W₀, with gradient g and curvature H.
 For a new batch, a step maximises over W = W₀ + d, whose part without the intercepts is w,
 
-    log likelihood(batch; W) + g'd - d'Hd / 2 - Σ ridge w² / 2
+    log likelihood(batch; W) + g'd - d'Hd / 2 - w'Pw / 2
 
-and expands the first three terms about the maximum. The ridge stays outside, so it may change between steps.
+and expands the first three terms about the maximum. The prior P stays outside, so it may change.
 """
 
 import math
@@ -25,6 +25,7 @@ from wardmesh.models.glm.logistic import (
     scores_of,
     variances_of,
 )
+from wardmesh.models.glm.prior import Prior
 
 _INTERCEPT_PRECISION = 0.1  # without a prior, an unseen class has no likeliest intercept; tuned
 _FLAT_VARIANCE = 1e-3  # a direction is flat if the records vary less than this along it; tuned
@@ -64,10 +65,10 @@ class Likelihood:
         precisions = np.full((1, len(weights)), _INTERCEPT_PRECISION, np.float32)
         return cls(weights, gradient, Curvature.of(gradient[:1, 1:], precisions))
 
-    def discounted(self, overall: float, each: Floats, ridge: Floats, confirmed: NDArray[np.bool_]) -> Self:
+    def discounted(self, overall: float, each: Floats, prior: Prior, confirmed: NDArray[np.bool_]) -> Self:
         """Multiplied by `overall`, and along each feature by `each` too. The intercepts' prior stays whole.
 
-        The gradient balances the ridge, so a weight whose gradient is discounted falls back towards zero.
+        The gradient balances the prior, so a weight whose gradient is discounted falls back towards zero.
         One that recent records have `confirmed` keeps enough gradient to stay, and only loses curvature.
         """
         curvature = self.curvature * overall
@@ -75,24 +76,23 @@ class Likelihood:
         curvature = replace(curvature, scatter=curvature.scatter * roots[:, :, None] * roots[:, None, :])
         faded = self.gradient * overall * np.append(np.float32(1), each)
         # Absolute residuals add up to about twice the mass, which bounds the remaining records' gradient.
-        most = np.minimum(2 * curvature.mass[:, None], abs(self.weights) * np.append(np.float32(0), ridge))
+        most = np.minimum(2 * curvature.mass[:, None], abs(prior @ self.weights))
         gradient = np.where(confirmed & (most > abs(faded)), self.gradient.clip(-most, most), faded)
         # Project out flat directions, such as a constant column's: a gradient there has no maximum.
         flat = np.full_like(each, _INTERCEPT_PRECISION + _FLAT_VARIANCE * self.curvature.mass.mean())
-        gradient = self.curvature @ Posterior(self.curvature, flat).solve(gradient)
-        prior = self.of_no_records(self.weights) * (1 - overall)
-        return type(self)(self.weights, gradient + prior.gradient, curvature + prior.curvature)
+        gradient = self.curvature @ Posterior(self.curvature, Prior.independent(flat)).solve(gradient)
+        levels = self.of_no_records(self.weights) * (1 - overall)
+        return type(self)(self.weights, gradient + levels.gradient, curvature + levels.curvature)
 
     def __mul__(self, factor: float) -> Self:
         return type(self)(self.weights, self.gradient * factor, self.curvature * factor)
 
 
-def laplace_step(past: Likelihood, ridge: Floats, features: Floats, targets: Floats) -> Likelihood:
+def laplace_step(past: Likelihood, prior: Prior, features: Floats, targets: Floats) -> Likelihood:
     """The likelihood of the past and this batch, about the posterior's mode.
 
     The search is by conjugate gradients (Polak and Ribière 1969), preconditioned by the posterior.
     """
-    prior = np.append(np.float32(0), ridge)
     weights, past_gradient, scores = past.weights, past.gradient, scores_of(past.weights, features)
     previous: tuple[Floats, Floats, float] | None = None
     travelled = 0.0
@@ -100,9 +100,9 @@ def laplace_step(past: Likelihood, ridge: Floats, features: Floats, targets: Flo
         # The curvature changes after a long move, and after any move if the batch outweighs the past.
         outweighs = iteration in _REFACTOR_AT and 2 * variances_of(scores).sum() > past.curvature.mass.sum()
         if iteration == 0 or travelled > _TRUST_RADIUS / 2 or outweighs:
-            posterior = Posterior(past.curvature + Curvature.of(features, variances_of(scores)), ridge)
+            posterior = Posterior(past.curvature + Curvature.of(features, variances_of(scores)), prior)
             previous, travelled = None, 0.0
-        gradient = gradient_of(features, targets - probabilities_of(scores)) + past_gradient - prior * weights
+        gradient = gradient_of(features, targets - probabilities_of(scores)) + past_gradient - prior @ weights
         direction = newton = posterior.solve(gradient)
         decrement = float((gradient * newton).sum())
         if decrement < _TOLERANCE:
@@ -113,8 +113,8 @@ def laplace_step(past: Likelihood, ridge: Floats, features: Floats, targets: Flo
             direction = newton + max(0.0, beta) * last_direction
         previous = direction, newton, decrement
         score_change, gradient_change = scores_of(direction, features), past.curvature @ direction
-        slope = float(((past_gradient - prior * weights) * direction).sum())
-        curvature = float(((gradient_change + prior * direction) * direction).sum())
+        slope = float(((past_gradient - prior @ weights) * direction).sum())
+        curvature = float(((gradient_change + prior @ direction) * direction).sum())
         reach = float(np.sqrt(np.square(score_change, dtype=np.float64).mean())) + 1e-12
         longest = min(_LONGEST_STEP, _TRUST_RADIUS / reach)
         length = _line_search(scores, score_change, targets, slope, curvature, longest)
@@ -128,7 +128,7 @@ def laplace_step(past: Likelihood, ridge: Floats, features: Floats, targets: Flo
 def _line_search(
     scores: Floats, change: Floats, targets: Floats, past_slope: float, past_curvature: float, longest: float
 ) -> float:
-    """Newton's method within a bracket. The past's derivatives include the ridge's.
+    """Newton's method within a bracket. The past's derivatives include the prior's.
 
     If it does not converge, it stops short of the maximum, so a step never lowers the posterior.
     """

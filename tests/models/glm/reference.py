@@ -48,8 +48,12 @@ def dense(curvature):
     return np.array(matrices)
 
 
-def solve(matrices, ridge, gradient):
-    return np.linalg.solve(matrices + np.diag(np.append(0, ridge)), gradient[..., None])[..., 0]
+def dense_prior(prior):
+    return prior @ np.eye(1 + len(prior.ridge))
+
+
+def solve(matrices, prior, gradient):
+    return np.linalg.solve(matrices + dense_prior(prior), gradient[..., None])[..., 0]
 
 
 def assert_close(found, expected, tolerance=1e-4):

@@ -6,6 +6,7 @@ from tests.models.glm.reference import (
     assert_close,
     autograd_curvature,
     dense,
+    dense_prior,
     log_likelihoods,
     problem,
     solve,
@@ -13,9 +14,10 @@ from tests.models.glm.reference import (
 from wardmesh.models.glm import blocks
 from wardmesh.models.glm.curvature import Curvature, Posterior, PrincipalAxes, Sketch
 from wardmesh.models.glm.logistic import scores_of, variances_of
+from wardmesh.models.glm.prior import Prior
 
 WIDTH = 19
-RIDGE = np.linspace(0.1, 20, WIDTH, dtype=np.float32)
+PRIOR = Prior.independent(np.linspace(0.1, 20, WIDTH, dtype=np.float32))
 
 
 @pytest.fixture(params=[(1, WIDTH), (3, WIDTH), (1, 8), (3, 8)], ids=str)
@@ -55,11 +57,11 @@ def test_sums_and_multiples_are_those_of_the_rows(case):
 
 def test_products_solves_and_covariances_are_the_dense_ones(case):
     *_, curvature, vector = case
-    matrices, posterior = dense(curvature), Posterior(curvature, RIDGE)
+    matrices, posterior = dense(curvature), Posterior(curvature, PRIOR)
     assert_close(curvature @ vector, np.einsum("kij,kj->ki", matrices, vector))
-    assert_close(posterior.solve(vector), solve(matrices, RIDGE, vector))
+    assert_close(posterior.solve(vector), solve(matrices, PRIOR, vector))
     found = [block_diag(*each)[:WIDTH, :WIDTH] for each in posterior.covariance()]
-    assert_close(found, np.linalg.inv(matrices + np.diag(np.append(0, RIDGE)))[:, 1:, 1:])
+    assert_close(found, np.linalg.inv(matrices + dense_prior(PRIOR))[:, 1:, 1:])
 
 
 def test_along_the_principal_axes_the_curvature_is_diagonal(case):

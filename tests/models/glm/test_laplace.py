@@ -13,14 +13,15 @@ from tests.models.glm.reference import (
 )
 from wardmesh.models.glm.laplace import _INTERCEPT_PRECISION, Likelihood, discount, laplace_step
 from wardmesh.models.glm.logistic import indicators, probabilities_of, scores_of
+from wardmesh.models.glm.prior import Prior
 
 
 def learned(features, labels, outputs, precision, batches=1):
     width = features.shape[1]
     past = Likelihood.of_no_records(np.zeros((outputs, 1 + width), np.float32))
     for rows in np.array_split(np.arange(len(labels)), batches):
-        ridge = np.full(width, precision, np.float32)
-        past = laplace_step(past, ridge, features[rows], indicators(labels[rows], outputs))
+        prior = Prior.independent(np.full(width, precision, np.float32))
+        past = laplace_step(past, prior, features[rows], indicators(labels[rows], outputs))
     return past
 
 
@@ -58,11 +59,11 @@ def test_a_class_that_never_comes_leaves_the_scores_bounded():
 @pytest.mark.parametrize("confirmed", [False, True])
 def test_a_discounted_weight_falls_back_unless_recent_records_confirm_it(confirmed):
     features, _, labels = problem(1, rows=2000)
-    past, ridge = learned(features, labels, 1, 50.0), np.full(6, 50, np.float32)
+    past, prior = learned(features, labels, 1, 50.0), Prior.independent(np.full(6, 50, np.float32))
     largest = abs(past.weights[0, 1:]).argmax()
     each = np.where(np.arange(6) == largest, 0.01, 1).astype(np.float32)
-    discounted = past.discounted(1.0, each, ridge, np.full(past.weights.shape, confirmed))
-    after = laplace_step(discounted, ridge, features[:1], indicators(labels[:1], 1))
+    discounted = past.discounted(1.0, each, prior, np.full(past.weights.shape, confirmed))
+    after = laplace_step(discounted, prior, features[:1], indicators(labels[:1], 1))
     kept = after.weights[0, 1 + largest] / past.weights[0, 1 + largest]
     assert kept == pytest.approx(float(confirmed), abs=0.15)
 

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from tests.models.glm.reference import assert_close, autograd, dense, double, log_likelihoods, solve
+from tests.models.glm.reference import (
+    assert_close,
+    autograd,
+    dense,
+    dense_prior,
+    double,
+    log_likelihoods,
+    solve,
+)
 from tests.models.replay.wards import SCHEMA, member, release, visits
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.glm.logistic import probabilities_of, scores_of
@@ -37,16 +45,16 @@ def peer():
 
 def test_leverage_and_degrees_of_freedom_are_the_dense_ones(memory):
     [curvature], expanded = dense(memory.past.curvature), memory.expansion(FEATURES, memory.gates)
-    covariance = np.linalg.inv(curvature + np.diag(np.append(0, memory._ridge)))
+    covariance = np.linalg.inv(curvature + dense_prior(memory._prior))
     rows = np.insert(expanded, 0, 1, axis=1)
     assert_close(memory._leverage(expanded)[:, 0], np.einsum("ri,ij,rj->r", rows, covariance, rows))
-    assert_close(memory._freedom, np.diag(covariance @ curvature)[1:])
+    assert_close(memory._freedom, np.diag(covariance @ curvature)[1:].clip(0))
 
 
 def test_main_effects_take_in_the_interactions_by_a_ridge_regression(memory):
     curvature, weights, end = dense(memory.past.curvature), memory.past.weights, 1 + ENCODING.width
     cross = curvature[:, :end, end:] @ weights[0, end:]
-    expected = weights[:, :end] + solve(curvature[:, :end, :end], memory.main_effects.ridge, cross)
+    expected = weights[:, :end] + solve(curvature[:, :end, :end], memory.main_effects.prior, cross)
     assert_close(memory.main_effects.weights, expected)
 
 
@@ -69,13 +77,13 @@ def test_advice_is_the_dense_solve_of_the_weighted_sum(memory, peer):
     for opinion in consensus.opinions.values():
         theirs = opinion.likelihood.with_random_intercept()
         alone = solve(
-            dense(ours.curvature) + dense(theirs.curvature), ours.ridge, theirs.gradient(ours.weights)
+            dense(ours.curvature) + dense(theirs.curvature), ours.prior, theirs.gradient(ours.weights)
         )
         assert_close(opinion.advice, alone, 1e-3)
         assert opinion.weight > 0
         curvature += opinion.weight * dense(theirs.curvature)
         gradient += opinion.weight * theirs.gradient(ours.weights)
-    assert_close(consensus.advice[:, 1:], solve(curvature, ours.ridge, gradient)[:, 1:], 1e-3)
+    assert_close(consensus.advice[:, 1:], solve(curvature, ours.prior, gradient)[:, 1:], 1e-3)
 
 
 def test_a_peers_weights_stand_for_the_columns_that_it_lacks_by_a_regression(memory, peer):
@@ -91,7 +99,7 @@ def test_a_peers_weights_stand_for_the_columns_that_it_lacks_by_a_regression(mem
 
 def test_covariate_shift_is_measured_by_the_mahalanobis_distance(memory, peer):
     ours = memory.main_effects
-    covariance = (ours.curvature.scatter[0, 0] + np.diag(ours.ridge)) / ours.curvature.mass[0]
+    covariance = (ours.curvature.scatter[0, 0] + dense_prior(ours.prior)[1:, 1:]) / ours.curvature.mass[0]
     [apart] = peer.curvature.mean - ours.curvature.mean
     weights, distance = _discriminant(ours, peer)
     assert distance == pytest.approx((apart @ np.linalg.solve(covariance, apart)) ** 0.5, rel=1e-3)

@@ -3,9 +3,9 @@
 The curvature of earlier batches stands in for their records, which need not be kept. After each batch, the
 prior precision α of each group of weights w follows the evidence rule of MacKay (1992), shrunk towards α₀:
 
-    γ = Σ (1 - α Var w)        α ← (γ + c) / (Σ w² + c / α₀)
+    γ = tr (I - αP Var w)        α ← (γ + c) / (w'Pw + c / α₀)
 
-γ is the degrees of freedom: the number of weights that the records, rather than the prior, determine.
+P is the prior's shape. γ is the degrees of freedom: the number of weights that the records determine.
 """
 
 from dataclasses import dataclass, replace
@@ -27,14 +27,15 @@ from wardmesh.models.glm.logistic import (
     variances_of,
     zero_weights,
 )
+from wardmesh.models.glm.prior import Prior
 from wardmesh.models.strategies.replay.local.drift import DriftDetector
 
 GATES = 2  # tuned
 _FIRST_ITERATIONS, _LATER_ITERATIONS = 10, 2  # later ones start from the last gates; tuned
 _PERTURBATION = 1e-3  # lets the iteration leave zero
 _VARIANCE_FLOOR = 1e-3  # keeps a gate along a constant direction finite
-INITIAL_PRECISIONS = np.array([5.0, *[50.0] * GATES], np.float32)  # α₀: main effects, then each gate; tuned
-_HYPERPRIOR_WEIGHTS = 5.0  # c; tuned
+INITIAL_PRECISIONS = np.array([10.0, *[50.0] * GATES], np.float32)  # α₀: main effects, then each gate; tuned
+_HYPERPRIOR_WEIGHTS = 20.0  # c; tuned
 _LEAST_PRECISION = 0.03  # keeps the weights finite where classes separate; tuned
 _OVERLAP = 0.03  # classes overlap if the mean of p(1 - p) is above this; tuned
 _FEWEST_FOR_DRIFT = 100  # records learned before drift is tested; tuned
@@ -63,6 +64,7 @@ class Expansion:
         self.width = len(self.keys)
         self.groups = np.repeat(np.arange(1 + GATES), [encoding.width, *[len(gated)] * GATES])
         """For each feature: 0 for a main effect, else its gate's number. A group shares one prior."""
+        self.prior = Prior.of(encoding, self.width - encoding.width)
 
     def __call__(self, features: Floats, gates: Floats) -> Floats:
         plain = self.encoding.width
@@ -104,7 +106,8 @@ class MainEffects:
     weights: Floats
     posterior: Posterior
     covariance: Floats
-    ridge: Floats
+    prior: Prior
+    precision: float  # α
     freedom: float  # γ
     records: float
     sketch: Sketch | None
@@ -171,7 +174,7 @@ class LocalMemory:
         return replace(self, past=self.past * factor, sketch=sketch, records=self.records * factor)
 
     def _after_step(self, expanded: Floats, targets: Floats) -> Self:
-        past = laplace_step(self.past, self._ridge, expanded, targets)
+        past = laplace_step(self.past, self._prior, expanded, targets)
         sketch = self.sketch and self.sketch.after(
             expanded[:, : self.expansion.encoding.width],
             variances_of(scores_of(past.weights, expanded)),
@@ -179,7 +182,9 @@ class LocalMemory:
         )
         learned = replace(self, past=past, sketch=sketch, records=self.records + len(targets))
         freedom = np.bincount(self.expansion.groups, learned._freedom)
-        squares = np.bincount(self.expansion.groups, np.square(past.weights[:, 1:]).sum(axis=0))
+        squares = np.bincount(
+            self.expansion.groups, (past.weights * (self.expansion.prior @ past.weights))[:, 1:].sum(axis=0)
+        )
         precisions = (freedom + _HYPERPRIOR_WEIGHTS) / (squares + _HYPERPRIOR_WEIGHTS / INITIAL_PRECISIONS)
         return replace(learned, precisions=precisions.clip(_LEAST_PRECISION).astype(np.float32))
 
@@ -196,7 +201,7 @@ class LocalMemory:
         overall, each = drift.discounts(statistic, float(self._freedom.sum()) + 1, one_error)
         if overall == each.min() == 1:
             return replace(self, drift=drift)
-        past = self.past.discounted(overall, each, self._ridge, confirmed=drift.sums * self.past.weights > 0)
+        past = self.past.discounted(overall, each, self._prior, confirmed=drift.sums * self.past.weights > 0)
         return replace(self * overall, past=past, drift=drift.reset(overall, each))
 
     def _leverage(self, expanded: Floats) -> Floats:
@@ -209,12 +214,12 @@ class LocalMemory:
         return np.asarray(np.stack(leverage, axis=1) + 1 / curvature.mass)
 
     @property
-    def _ridge(self) -> Floats:
-        return self.precisions[self.expansion.groups]
+    def _prior(self) -> Prior:
+        return self.expansion.prior * self.precisions[self.expansion.groups]
 
     @cached_property
     def _posterior(self) -> Posterior:
-        return Posterior(self.past.curvature, self._ridge)
+        return Posterior(self.past.curvature, self._prior)
 
     @cached_property
     def _covariance(self) -> Floats:
@@ -223,21 +228,25 @@ class LocalMemory:
     @cached_property
     def _freedom(self) -> Floats:
         """Each feature's part of γ."""
-        variances = np.diagonal(self._covariance, axis1=-2, axis2=-1).reshape(self.expansion.outputs, -1)
-        return np.asarray((1 - self._ridge * variances[:, : self.expansion.width]).sum(axis=0).clip(0))
+        by_prior = (self._covariance * self._prior.blocks(self.past.curvature.size)).sum(axis=-1)
+        by_prior = by_prior.reshape(self.expansion.outputs, -1)[:, : self.expansion.width]
+        return np.asarray((1 - by_prior).sum(axis=0).clip(0))
 
     @cached_property
     def main_effects(self) -> MainEffects:
         past, width = self.past, self.expansion.encoding.width
-        ridge = self._ridge[:width]
-        posterior = Posterior(past.curvature.take(np.arange(width)), ridge)
+        precision = float(self.precisions[0])
+        prior = Prior.of(self.expansion.encoding) * precision
+        posterior = Posterior(past.curvature.take(np.arange(width)), prior)
         # The interactions' part of the scores is regressed on the encoding's features, and added to theirs.
         interactions = past.weights.copy()
         interactions[:, : 1 + width] = 0
         regressed = posterior.solve((past.curvature @ interactions)[:, : 1 + width])
         weights, covariance = past.weights[:, : 1 + width] + regressed, posterior.covariance()
         freedom = float((covariance * posterior.curvature.scatter).sum())
-        return MainEffects(weights, posterior, covariance, ridge, freedom, self.records, self.sketch)
+        return MainEffects(
+            weights, posterior, covariance, prior, precision, freedom, self.records, self.sketch
+        )
 
     def state(self) -> State:
         past = self.past

@@ -16,6 +16,7 @@ from wardmesh.models.dsn_training import Lesson
 from wardmesh.models.encoding import Encoding, Floats
 from wardmesh.models.glm.curvature import Posterior
 from wardmesh.models.glm.logistic import indicators, scores_of
+from wardmesh.models.glm.prior import Prior
 from wardmesh.models.strategies.replay.local.learner import LocalLearner, Student, lesson_rows, soft_lesson
 from wardmesh.models.strategies.replay.local.memory import LocalMemory, MainEffects
 from wardmesh.models.strategies.replay.peers.evidence import PeerLikelihood, PeerRelease
@@ -114,7 +115,7 @@ class Ensemble:
         teachers = sorted(heeded, key=lambda name: -distances[name] * shares[name])[:_MAX_TEACHERS]
         rows, own_share = lesson_rows(encoding) // 2, 1 - sum(shares.values()) + 1e-6
         common = memory.main_effects.weights + advice
-        ridge = np.full(encoding.width, _DIFFERENCE_PRECISION, np.float32)
+        prior = Prior.independent(np.full(encoding.width, _DIFFERENCE_PRECISION, np.float32))
         values = local.rows.sample(2 * rows, rng)
         features = encoding.features(values)
         found = [soft_lesson(values, memory.scores(features) + scores_of(_OWN_ADVICE * advice, features), 1)]
@@ -122,7 +123,7 @@ class Ensemble:
             generator = self.peers[name].generator
             values = translate(generator.rows.sample(rows, rng), generator.encoding.schema, encoding.schema)
             features = encoding.features(values)
-            difference = Posterior(heeded[name].curvature, ridge).solve(heeded[name].gradient(common))
+            difference = Posterior(heeded[name].curvature, prior).solve(heeded[name].gradient(common))
             theirs = scores_of(common + difference, features)
             ours = memory.scores(features) + scores_of(advice, features)
             shifted = 0.5 + 0.5 * np.tanh(scores_of(discriminants[name], features) - _SHIFTED / 2)

@@ -22,7 +22,7 @@ from wardmesh.models.glm.curvature import Posterior
 from wardmesh.models.glm.laplace import discount
 from wardmesh.models.glm.logistic import line_derivatives, probabilities_of, scores_of
 from wardmesh.models.strategies.replay.local.drift import RECENT_RECORDS
-from wardmesh.models.strategies.replay.local.memory import INITIAL_PRECISIONS, MainEffects
+from wardmesh.models.strategies.replay.local.memory import MainEffects
 from wardmesh.models.strategies.replay.peers.evidence import PeerLikelihood
 
 # All tuned.
@@ -69,13 +69,13 @@ class Opinion:
     def of(cls, ours: MainEffects, likelihood: PeerLikelihood, track: TrackRecord) -> Self:
         theirs = likelihood.with_random_intercept()
         gradient = theirs.gradient(ours.weights)
-        advice = Posterior(ours.curvature + theirs.curvature, ours.ridge).solve(gradient)
+        advice = Posterior(ours.curvature + theirs.curvature, ours.prior).solve(gradient)
         # How far the peer is from our weights, less what our own uncertainty explains.
-        their_step = Posterior(theirs.curvature, ours.ridge).solve(gradient)
+        their_step = Posterior(theirs.curvature, ours.prior).solve(gradient)
         statistic = float((gradient * (their_step - advice)).sum())
-        freedom = min(ours.freedom, float((theirs.precisions / (theirs.precisions + ours.ridge[0])).sum()))
+        freedom = min(ours.freedom, float((theirs.precisions / (theirs.precisions + ours.precision)).sum()))
         # Where our records call for far larger weights than a head's prior allows, every head is too shrunk.
-        fit = min(1.0, float(ours.ridge[0]) / float(INITIAL_PRECISIONS[0])) ** _SHRINKAGE_POWER
+        fit = min(1.0, ours.precision / 5) ** _SHRINKAGE_POWER
         return cls(likelihood, advice, fit * min(discount(statistic, freedom + 1), track.trust))
 
 
@@ -106,7 +106,7 @@ class Consensus:
             counts[name] = weighted.records
         total = ours.records + sum(counts.values()) + 1e-9
         shares = {name: count / total for name, count in counts.items()}
-        joint = Posterior(curvature, ours.ridge)
+        joint = Posterior(curvature, ours.prior)
         advice = joint.solve(gradient)
         slope = float((ours.curvature.scatter * (ours.covariance - joint.covariance())).sum())
         expected = TrackRecord(slope, ours.curvature_along(advice))
