@@ -16,7 +16,7 @@ from wardmesh.protocol.messages.codec import pack, unpack
 MOST_COPIES, FEWEST_COPIES = 12, 3
 MOST_COPIED_BYTES = 64 << 20
 """A copy grows with the square of the number of columns, so a very wide schema gets fewer copies."""
-_COPIED = ("population", "profile")
+_COPIED = ("population", "profile", "levels")
 
 
 def summary(database: Database, name: str) -> Any:
@@ -38,7 +38,7 @@ def keep_copy(database: Database, learned: int) -> None:
     for name in _COPIED:
         _copy(database, name, f"{name} at {learned}")
     kept = sorted({*facts.MONITOR_COPIES.get(database), learned})
-    size = database.value("SELECT sum(length(content)) FROM summaries WHERE name IN (?, ?)", _COPIED) or 1
+    size = database.value("SELECT sum(length(content)) FROM summaries WHERE name IN (?, ?, ?)", _COPIED) or 1
     while len(kept) > min(MOST_COPIES, max(FEWEST_COPIES, MOST_COPIED_BYTES // size)):
         # Drop the copy that leaves the smallest gap for its age, so that older copies lie farther apart.
         gaps = {n: (kept[n + 1] - kept[n - 1]) / (learned - kept[n - 1]) for n in range(1, len(kept) - 1)}
@@ -91,6 +91,11 @@ def drop_period(database: Database, number: int) -> None:
 def quality_counts(database: Database) -> dict[str, list[int]]:
     """For each column: the rows received, and how many of their values were out of range or unknown."""
     return {name: counts for name, *counts in database.rows("SELECT * FROM quality")}
+
+
+def has_messages(database: Database) -> bool:
+    """Whether any of the listed imports came a few records at a time, as over HTTP or the feed."""
+    return bool(database.value("SELECT max(gathers) FROM imports"))
 
 
 def are_seen(database: Database, keys: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -15,6 +15,7 @@ from wardmesh.streams.parsing.cells import UNKNOWN, as_written
 from wardmesh.streams.records import UNLABELLED, Records, Values
 from wardmesh.streams.schema import Category, Column, Number, Schema, fold
 
+NEARLY_ALL = 0.9
 _FEWEST = 5
 _FEWEST_IF_ALL = 3
 _FEWEST_OTHERS = 50
@@ -115,7 +116,7 @@ class UnitCheck:
         if bad < _LEAST_SHARE_OF_ROWS * self._rows:  # A few typing errors in a column that is seldom filled.
             return False
         if isinstance(column, Category):  # "Other" is a valid value, and may well be the commonest.
-            return bad == given >= _FEWEST_OTHERS
+            return given >= _FEWEST_OTHERS and bad > NEARLY_ALL * given
         return (bad >= _FEWEST and bad > given / 2) or bad == self._rows >= _FEWEST_IF_ALL
 
 

@@ -21,6 +21,7 @@ from wardmesh.node.scoring.monitoring.histogram import Histogram, keys_of
 from wardmesh.node.scoring.monitoring.periods import Period
 from wardmesh.node.scoring.monitoring.population import Population, fine_encoding
 from wardmesh.node.scoring.monitoring.probes import Probe, ProbeScores
+from wardmesh.node.scoring.units import PeerReference, UnitWatch
 from wardmesh.node.setup.configuration import Setup
 from wardmesh.node.store import facts, monitoring
 from wardmesh.node.store.database import Database
@@ -51,6 +52,7 @@ class Monitor:
         self._schema_id = database.schema_id(setup.schema)
         self._fine = fine_encoding(setup.schema)
         self._groups = Groups(setup.schema, setup.config.monitor.groups)
+        self.peer_reference = PeerReference(database)
         self._pinned: Version | None = None
         self._model: Model | None = None
         self._learned_since = 0
@@ -77,6 +79,9 @@ class Monitor:
             batch = batch[np.random.default_rng(0).choice(len(batch), most, replace=False)]
         cells = self._groups.encoding.cells(batch.values)
         Profile.under(database, self._schema).plus(cells).save(database, self._schema_id)
+        UnitWatch.under(database, self._schema).plus(batch.values, monitoring.quality_counts(database)).save(
+            database
+        )
         population = Population.load(database, self._fine).plus(batch.values, batch.labels)
         population.save(database, self._schema_id)
         facts.MONITORED.set(database, learned)

@@ -208,3 +208,11 @@ def test_an_outcome_that_is_blank_for_a_class_holds_a_file_without_ids(tmp_path,
             read(tmp_path, content, schema)
     else:
         assert len(read(tmp_path, content, schema).records) == len(labels)
+
+
+def test_a_category_that_is_nearly_all_unknown_holds_the_file(tmp_path):
+    schema = one_column({"type": "category", "values": ["F", "M"]})
+    with pytest.raises(Held, match="595 of 600 values are not among"):
+        read(tmp_path, "x,y\n" + "F,0\n" * 5 + "2,1\n" * 595, schema)
+    for rest in ("2,1\n" * 40, "other,1\n" * 595):
+        assert read(tmp_path, "x,y\n" + "F,0\n" * 5 + rest, schema).records
