@@ -51,7 +51,7 @@ def _judge(path: Path, schema: Schema, tail: bytes, size: int) -> Ending:
         places = locate(field_names(schema), table)
     except InputError:  # It goes to quarantine, and comes back from there if it grows.
         return Ending.WHOLE
-    if not places:
+    if not (places and table.encoding):  # The reader of a binary format refuses a file that was cut off.
         return Ending.WHOLE
     text = tail.decode(table.encoding, "replace").removeprefix("\ufeff")
     lines = re.split("\r\n?|\n", text)[-10 * _FEWEST_ROWS :]
