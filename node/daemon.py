@@ -19,6 +19,7 @@ from wardmesh.node.live import LiveUpdater
 from wardmesh.node.runtime import reloading
 from wardmesh.node.runtime.peers import GATHER_S, MessageBatcher
 from wardmesh.node.runtime.receiving import Receiving
+from wardmesh.node.runtime.sources import sources_of
 from wardmesh.node.runtime.worker import Worker
 from wardmesh.node.setup.configuration import Setup
 from wardmesh.node.status import read_status
@@ -43,10 +44,8 @@ log = logging.getLogger(__name__)
 def run(path: Path) -> None:
     """Run the node in `path` until SIGTERM or SIGINT."""
     setup = Setup.load(path)
-    if setup.config.feed and not setup.schema.id:
-        raise InputError(
-            f"{setup.folder.schema}: a feed may deliver a record twice, so it needs an `id` column"
-        )
+    for source in sources_of(setup):
+        source.require_fit(setup)
     # The loop must get the interpreter back from the training thread soon, to answer and to send heartbeats.
     sys.setswitchinterval(0.0003)
     with setup.folder.lock():
@@ -96,7 +95,8 @@ class Daemon:
                     self._watch_files(),
                     self._log_alarms(),
                     self._http.serve(),
-                    self.receiving.run(),
+                    self.receiving.keep_house(),
+                    *(source(self.receiving).run() for source in sources_of(self.setup)),
                 )
                 await self._train(self.worker.finish)
                 await self._mesh.flush(FLUSH_S)

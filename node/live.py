@@ -68,6 +68,12 @@ class PeerLink(BaseModel):
     pins_our_keys: bool = False
 
 
+class SourceState(BaseModel):
+    problem: str | None = None
+    worked: float | None = None
+    """When it last reported no problem."""
+
+
 class Live(BaseModel):
     started: float
     links: dict[str, PeerLink]
@@ -77,11 +83,24 @@ class Live(BaseModel):
     reading: tuple[str, float] | None = None
     """The file being stored, and how much of it is done."""
     setup_problem: str | None = None
-    feed_problem: str | None = None
-    inbox_problem: str | None = None
+    sources: dict[str, SourceState] = {}
+    """Each source of records that has reported, by its name."""
     address: str | None = None
     """Of the dashboard."""
     http_problem: str | None = None
+
+    @property
+    def feed_problem(self) -> str | None:
+        return self.sources.get("feed", SourceState()).problem
+
+    @property
+    def inbox_problem(self) -> str | None:
+        return self.sources.get("inbox", SourceState()).problem
+
+    def report(self, source: str, problem: str | None) -> None:
+        worked = self.sources.get(source, SourceState()).worked if problem else time.time()
+        # A new dictionary, since another thread may be going through the old one.
+        self.sources = {**self.sources, source: SourceState(problem=problem, worked=worked)}
 
     def write(self, folder: Folder) -> None:
         try:

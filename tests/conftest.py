@@ -57,6 +57,14 @@ def postgres(postgres_server):
     return postgres_server.new_database()
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def hospital(request, tmp_path):
+    """An empty table of visits, in each kind of database."""
+    from tests.hospital import Hospital
+
+    return Hospital(tmp_path, request.getfixturevalue("postgres") if request.param == "postgresql" else None)
+
+
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
     """Makes nodes and runs their daemons, which also know the strategy `tally`."""

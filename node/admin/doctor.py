@@ -11,6 +11,7 @@ from pathlib import Path
 from wardmesh.models.privacy.ledger import DEFAULT_RELEASES_PER_PATIENT
 from wardmesh.models.registry import strategy_named
 from wardmesh.node.live import Live, PeerLink
+from wardmesh.node.runtime.sources import sources_of
 from wardmesh.node.setup.configuration import Setup, require_reviewed
 from wardmesh.node.setup.folder import Folder
 from wardmesh.node.setup.settings import DEFAULT_LONGEST_WINDOW
@@ -56,6 +57,7 @@ def examine(path: Path) -> Iterator[Finding]:
         except (InputError, SetupError, OSError) as error:
             findings[subject] = Finding(subject, False, str(error))
     yield from findings.values()
+    yield from _sources(setup)
     if findings["settings"].ok and findings["database"].ok:
         yield from (Finding("gain", True, each, advice=True) for each in _wasted_budget(setup))
     if findings["keys"].ok:
@@ -159,6 +161,21 @@ def _addresses(setup: Setup) -> str:
                 "must be that hospital's host name, in card.toml and in each peer's consortium.toml"
             )
     return "every card has an address or hosts"
+
+
+def _sources(setup: Setup) -> Iterator[Finding]:
+    live = Live.read(setup.folder)
+    for source in sources_of(setup):
+        try:
+            source.require_fit(setup)
+            message = source.examine(setup)
+        except (InputError, OSError) as error:
+            yield Finding(source.name, False, str(error))
+            continue
+        if live and (state := live.sources.get(source.name)) and state.problem:
+            yield Finding(source.name, False, state.problem)
+        elif message:
+            yield Finding(source.name, True, message)
 
 
 def _mesh(setup: Setup, live: Live | None) -> Iterator[Finding]:

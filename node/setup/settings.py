@@ -20,6 +20,7 @@ from wardmesh.protocol.names import Address
 from wardmesh.streams.documents import Document, Duration, load_toml
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.sources.feed import FeedSettings
+from wardmesh.streams.sources.sql import SqlSettings
 
 if TYPE_CHECKING:
     from wardmesh.models.strategy import Strategy
@@ -197,6 +198,7 @@ class NodeConfig(Document):
     http: Http = Http()
     monitor: Monitoring = Monitoring()
     feed: FeedSettings | None = None
+    sql: SqlSettings | None = None
     vote: Voting | None = None
     replay: ReplayFile | None = None
 

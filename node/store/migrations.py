@@ -145,8 +145,17 @@ CREATE TABLE copies (
 CREATE TABLE taught (strategy TEXT NOT NULL, part TEXT NOT NULL, PRIMARY KEY (strategy, part)) WITHOUT ROWID;
 """
 
-DATABASE = {2: _RELEASES_2 + _IMPORTS_2}
-JOURNAL = {2: _JOURNAL_2}
+_POLLED_3 = """
+CREATE TABLE polled (
+    key INTEGER NOT NULL, patient INTEGER NOT NULL, digest INTEGER NOT NULL, import INTEGER NOT NULL,
+    PRIMARY KEY (key, patient)
+) WITHOUT ROWID;
+CREATE TRIGGER forget_polled AFTER INSERT ON forgotten
+BEGIN UPDATE polled SET digest = 0 WHERE new.patient IN (patient, key); END;
+"""
+
+DATABASE = {2: _RELEASES_2 + _IMPORTS_2, 3: _POLLED_3}
+JOURNAL = {2: _JOURNAL_2, 3: ""}
 """For each format, the step to it from the one before."""
 
 _PATIENCE_S = 5.0

@@ -1,6 +1,6 @@
 """The layout of a node's database and of its journal."""
 
-FORMAT = 2
+FORMAT = 3
 """A change to a released layout needs the next number, and a step in migrations.py."""
 
 # What must outlive a restore stands in the database and again in the journal. These tables only grow.
@@ -164,6 +164,15 @@ CREATE TRIGGER forget_seen AFTER INSERT ON forgotten BEGIN
     DELETE FROM labels WHERE new.patient IN (patient, key);
 END;
 CREATE INDEX sources_by_head ON sources (head);
+CREATE TABLE polled (          -- the last version of each row that a query has returned
+    key INTEGER NOT NULL,      -- the hash of its id or, if it was refused, of its cells
+    patient INTEGER NOT NULL,  -- 0 if it names none
+    digest INTEGER NOT NULL,   -- 0 if it was refused, or its patient is forgotten
+    import INTEGER NOT NULL,
+    PRIMARY KEY (key, patient)
+) WITHOUT ROWID;
+CREATE TRIGGER forget_polled AFTER INSERT ON forgotten
+BEGIN UPDATE polled SET digest = 0 WHERE new.patient IN (patient, key); END;
 
 CREATE TABLE imports (
     number INTEGER PRIMARY KEY,

@@ -6,6 +6,7 @@ Problems with them raise no error. They are repaired where possible, and `Inbox.
 import errno
 import json
 import logging
+import math
 import os
 import reprlib
 import time
@@ -28,6 +29,9 @@ _SPARE_LINES = 1000
 SETTLE_S = 1.0
 WATCHED_FILES = 1000
 """How many of the files that were moved last are watched for a writer that goes on."""
+NEWEST_FILES = 4
+WATCH_S = 30.0
+"""The newest of those are looked at in every poll, and the others this often."""
 SHARE_WAIT_S = 600.0
 """A move off a network share deletes the file under its writer, so a file must be unchanged this long."""
 REASON_END = ".reason.txt"
@@ -108,6 +112,7 @@ class Inbox:
         self._seen: dict[Path, tuple[FileState, float]] = {}
         self._offered: dict[Path, FileState] = {}
         self._linked: set[Path] = set()
+        self._watched_at = -math.inf
         self._troubles: dict[Path, str] = {}
         self._put_off: dict[Path, tuple[FileState | None, float, str | None]] = {}
         self.moved_late: list[Path] = []
@@ -262,7 +267,12 @@ class Inbox:
 
     def _requeue_grown(self) -> None:
         """A writer that we could not see still has its file open, wherever that has been moved."""
-        for path, watch in self.notes.of("moved").items():
+        watched = list(self.notes.of("moved").items())
+        if time.monotonic() < self._watched_at + WATCH_S:
+            watched = watched[-NEWEST_FILES:]
+        else:
+            self._watched_at = time.monotonic()
+        for path, watch in watched:
             state = FileState.at(path)
             if state and state.size == watch["size"]:
                 continue
@@ -275,6 +285,7 @@ class Inbox:
                 self.notes.put("moved", path, None)
             except OSError as error:
                 self._troubles[path] = f"it has grown since it was read ({error.strerror}); put it in inbox/"
+                self._watched_at = -math.inf  # so that the alarm lasts
 
 
 def _settle_factor(status: os.stat_result) -> int:

@@ -46,7 +46,7 @@ async def follow(
     client_id: str,
     schema: Schema,
     absent: frozenset[str],
-    store: Callable[[Checked], Awaitable[None]],
+    store: Callable[[Checked], Awaitable[object]],
     *,
     folder: Path = Path(),
     report: Callable[[str | None], None] = lambda trouble: None,

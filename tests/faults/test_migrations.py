@@ -21,6 +21,7 @@ from tests.node.cluster import Node, visits
 from tests.node.desk import Desk
 from tests.node.web.ward import command
 from wardmesh.node.store.sharing import releases
+from wardmesh.node.store.tables import FORMAT
 from wardmesh.streams.errors import InputError
 
 KILLED = """
@@ -135,7 +136,7 @@ def test_a_kill_during_a_migration_loses_nothing(old, name, steps):
     while subprocess.run([sys.executable, "-c", KILLED, path, steps, str(5 + 6 * kills)]).returncode == -9:
         assert dump(path) == before
         kills += 1
-    assert kills >= 2 and dump(path)[-1] == (2,)
+    assert kills >= 2 and dump(path)[-1] == (FORMAT,)
     assert old.status().counts["released"] == 600
 
 

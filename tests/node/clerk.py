@@ -24,7 +24,7 @@ class Clerk:
         for _ in range(3):
             for path in self.reader.poll(self.desk.setup):
                 self.reader.take(path, self.desk.intake, self.desk.setup)
-        return Live.model_validate_json(self.live.model_dump_json()).inbox_problem
+        return Live.model_validate_json(self.live.model_dump_json()).sources["inbox"].problem
 
     def count(self, name="stored"):
         return self.desk.database.counts().get(name, 0)

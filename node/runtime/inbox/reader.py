@@ -72,7 +72,7 @@ class InboxReader:
         ready = self._inbox.ready()
         self.rest_s = max(POLL_S, 20 * (time.thread_time() - began))
         problems = filter(None, [self._inbox.problem, self._sweeper.problem])
-        self._live.inbox_problem = ". ".join(problems) or None
+        self._live.report("inbox", ". ".join(problems) or None)
         return ready
 
     def take(self, path: Path, intake: Intake, setup: Setup) -> None:

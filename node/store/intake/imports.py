@@ -16,6 +16,8 @@ GATHER_S = 3600.0
 _WORDS = {
     "rows_joined": "rows joined to a record of the same id",
     "labels_too_late": "corrected labels not learned (their records were learned before)",
+    "values_too_late": "corrected rows not learned (their records were learned before)",
+    "values_corrected": "rows corrected",
     "labels_waiting": "labels waiting for their records",
     "never_released": "of them never to be released",
 }
@@ -37,6 +39,10 @@ class Receipt:
     """Labels that replaced another before their record was learned."""
     labels_too_late: int = 0
     """Labels that differ from the one learned. Only a release that is still ahead takes them."""
+    values_corrected: int = 0
+    """A query's rows that changed before their record was learned."""
+    values_too_late: int = 0
+    """Those that changed afterwards. The record stays as it was learned."""
     labels_waiting: int = 0
     """Labels whose record has not come."""
     refused: int = 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from wardmesh.node.store.intake import imports
 from wardmesh.node.store.intake.cases import Cases
 from wardmesh.node.store.intake.imports import SubmissionReceipt
 from wardmesh.node.store.intake.matching import Matching, Times, seconds_of
+from wardmesh.node.store.intake.polling import Chunks, Poll
 from wardmesh.node.store.intake.sources import RowsWithoutIds
 from wardmesh.node.store.pseudonyms import Pseudonyms, digest_of
 from wardmesh.streams.checked import Checked
@@ -21,8 +23,6 @@ from wardmesh.streams.sources.inbox import Inbox
 
 HISTORY = -1.0
 """The due time of backfilled records, whose outcomes are long known."""
-
-Chunks = Callable[[], Iterable[Checked]]
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,43 @@ class Intake:
         return self._store_chunks(chunks, path.name, digest_of(path), now, history=history, gather=False)
 
     def store_checked(
-        self, chunks: Sequence[Checked], name: str, source: bytes, now: float
+        self, chunks: Sequence[Checked], name: str, source: bytes, now: float, cursor: Any = None
     ) -> SubmissionReceipt:
         """Store a submission that passed the schema, and put its refused rows in quarantine under `name`."""
         few = sum(len(chunk.records) + len(chunk.late_labels) for chunk in chunks) < imports.FEW_ROWS
-        return self._store_chunks(lambda: chunks, name, source, now, history=False, gather=few)
+        with self._database.transaction():
+            if cursor is not None:
+                _cursor(name).set(self._database, cursor)
+            return self._store_chunks(lambda: chunks, name, source, now, history=False, gather=few)
+
+    def store_polled(
+        self, chunks: Chunks, name: str, cursor: Any, now: float, *, whole: bool, history: bool = False
+    ) -> SubmissionReceipt | None:
+        """Store the rows that are new or have changed since the last poll; None if there is none.
+
+        Each is the latest word on its record. `whole` says that they are all that the source has.
+        """
+        database, receipt = self._database, None
+        with database.transaction():
+            poll = Poll(database, self._setup.schema, self._pseudonyms, chunks, whole=whole)
+            if poll.size:
+                gather = poll.size < imports.FEW_ROWS and not history
+                receipt = self._store_chunks(
+                    poll.changed, name, b"", now, history=history, gather=gather, poll=poll
+                )
+            poll.finish(receipt.number if receipt else 0)
+            if cursor != self.cursor(name):
+                _cursor(name).set(database, cursor)
+        return receipt
+
+    def reading(self) -> str:
+        """Changes when rows that were polled before must be looked at again: by a new schema, or an undo."""
+        undone = self._database.column("SELECT number FROM imports WHERE state = 'undone'")
+        return f"{self._setup.schema.model_dump_json()} {undone}"
+
+    def cursor(self, name: str) -> Any:
+        """Where that source has got to, or None."""
+        return _cursor(name).get(self._database)
 
     def store(self, arrivals: Sequence[Arrival], source: bytes, now: float) -> SubmissionReceipt:
         """Store records that are known to be different ones, as in a replay, whatever their content."""
@@ -80,12 +112,22 @@ class Intake:
             return self._finish(matching, arrivals, "replay", now)
 
     def _store_chunks(
-        self, chunks: Chunks, name: str, source: bytes, now: float, *, history: bool, gather: bool
+        self,
+        chunks: Chunks,
+        name: str,
+        source: bytes,
+        now: float,
+        *,
+        history: bool,
+        gather: bool,
+        poll: Poll | None = None,
     ) -> SubmissionReceipt:
         """`source` is a digest of the rows' bytes. `chunks` is read again if any rows conflict."""
         database = self._database
         with database.transaction():
             matching = self._begin(name, now, gather=gather)
+            if poll:
+                matching.corrects, matching.tally["kept_out"] = True, poll.kept_out
             without_ids = RowsWithoutIds(
                 database, self._setup.schema, self._schema_id, self._pseudonyms, source
             )
@@ -142,3 +184,7 @@ class Intake:
         if self._cases.expire(now) or records or self._unscrubbed:
             self._unscrubbed = not database.try_scrub()
         return records
+
+
+def _cursor(source: str) -> facts.Fact[Any]:
+    return facts.Fact(f"cursor {source}", None)

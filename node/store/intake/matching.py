@@ -72,6 +72,8 @@ class Matching:
         self._late = 0
         self.rows = 0
         self.tally: Counter[str] = Counter()
+        self.corrects = False
+        """Whether a row that differs from its record corrects it, as in a database. Else it is refused."""
 
     def add(self, records: Records, late: Records, source: bytes, now: float, due: Times) -> None:
         """`source` gives keys to the rows that have no id."""
@@ -186,8 +188,10 @@ class Matching:
             query = "SELECT key, patient, label, seq, digest, cells FROM records WHERE seq = ?"
             rows = {seq: Row(*database.rows(query, (seq,))[0]) for _, seq in same}
             self._merger.dispute_clashes([*rows.values()])
+            patients = Counter(row.patient for row in rows.values())
             for seq, row in rows.items():
-                if (outcome := self._merger.place_row(row)) in REFUSALS:
+                corrects = self.corrects and patients[row.patient] == 1
+                if (outcome := self._merger.place_row(row, corrects=corrects)) in REFUSALS:
                     self._refused_rows[seq] = outcome
                 elif outcome:
                     self.tally[outcome] += 1

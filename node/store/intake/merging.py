@@ -1,7 +1,8 @@
 """Settles, one at a time, the rows whose id the node already knows.
 
 A row for a known record repeats it, labels it or fills its gaps. Any other is a conflict: it is refused, and
-the id is then disputed, which means that a label is no longer taken on the strength of the id alone.
+the id is then disputed, which means that a label is no longer taken on the strength of the id alone. Only a
+source that holds one row for each record, as a database does, may correct a record's values.
 
 A row's outcome is the name of the receipt's count that it goes under, or else one of the `REFUSALS`.
 """
@@ -106,7 +107,7 @@ class Merger:
             if _clash(*known, *(np.frombuffer(row.cells, "<f4") for row in rows)):
                 self._database.execute("UPDATE seen SET disputed = 1 WHERE key = ?", (rows[0].key,))
 
-    def place_row(self, row: Row) -> str | None:
+    def place_row(self, row: Row, *, corrects: bool) -> str | None:
         """Its outcome, or None if it has become a record of its own."""
         database, candidates = self._database, self._with_id(row.key)
         own = [known for known in candidates if known.patient == row.patient]
@@ -121,7 +122,10 @@ class Merger:
         if own and own[0].undone:
             self._enter(row, own[0].key, closed=own[0].undone == WINDOW_PAST)
             return None
-        outcome = self._merge(own[0], row) if own else SHARED
+        if own and corrects and self._is_correction(own[0], row):
+            outcome = self._correct(own[0], row)
+        else:
+            outcome = self._merge(own[0], row) if own else SHARED
         if outcome in REFUSALS:
             if row.patient is not None and not (own and own[0].patient == row.patient):
                 self._enter_apart(row)
@@ -168,6 +172,29 @@ class Merger:
         as_then = translate(values[None], self._schema, self._database.schema(known.schema))
         return not np.isnan(as_then).all() and self._pseudonyms.digests(as_then)[0] in digests
 
+    def _is_correction(self, known: _Known, row: Row) -> bool:
+        earlier = known.seq < self._params["first"] and known.digest is not None and not known.disputed
+        certain = earlier and (known.patient == row.patient or known.patient is None)
+        return certain and not (np.isnan(np.frombuffer(row.cells, "<f4")).all() or self._repeats(known, row))
+
+    def _correct(self, known: _Known, row: Row) -> str:
+        """Give the record the row's values unless it has been learned, and in any case its label."""
+        if unlearned := self._unlearned(known):
+            given = {**self._params, **row._asdict(), "key": known.key, "seq": known.seq}
+            changes = "digest = :digest, schema = :schema, import = :import"
+            self._database.execute(f"UPDATE records SET cells = :cells, {changes} WHERE seq = :seq", given)
+            self._database.execute(
+                f"UPDATE seen SET parts = NULL, lesson = :import, {changes} WHERE key = :key", given
+            )
+        else:
+            self._complete(known, row, None)
+        if (outcome := self._merge(known, row._replace(cells=b""))) != "duplicates":
+            return outcome
+        return "values_corrected" if unlearned else "values_too_late"
+
+    def _unlearned(self, known: _Known) -> bool:
+        return known.learned == 0 and known.seq not in self._being_learned
+
     def _merge(self, known: _Known, row: Row) -> str:
         if self._database.value("SELECT 1 FROM forgotten WHERE patient = ?", (known.patient,)):
             return "kept_out" if row.patient in (None, known.patient) else DIFFERS
@@ -177,8 +204,7 @@ class Merger:
         # Nothing is known of the label of a record that was deleted in format 1.
         relabels = row.label >= 0 and row.label != known.label and not (known.label is None and same)
         corrects = relabels and known.label != -1
-        unlearned = known.learned == 0 and known.seq not in self._being_learned
-        adds = False
+        unlearned, adds = self._unlearned(known), False
         if not (bare or same):
             if known.cells is None or _clash(ours := self._values(known), values):
                 return BOTH_DIFFER if corrects else DIFFERS

@@ -80,6 +80,11 @@ class ImportUndo:
         )
         past = self._keys(f"SELECT key FROM seen WHERE undone = {WINDOW_PAST} AND {_CHOSEN}")
         sources.cut(database, self._own, past)
+        # So that a query brings these rows again.
+        self._execute(
+            "DELETE FROM polled WHERE import = :number"
+            f" OR key IN (SELECT coalesce(id, key) FROM seen WHERE {_CHOSEN} OR labelled_by = :number)"
+        )
         gone = f"records WHERE seq IN (SELECT seq FROM seen WHERE {_CHOSEN})"
         withdrawn = database.value(f"SELECT count(*) FROM {gone} AND NOT closed")
         self._execute(f"DELETE FROM cases WHERE patient IN (SELECT patient FROM {gone})")

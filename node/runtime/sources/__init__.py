@@ -1,0 +1,14 @@
+"""The ways by which records come to a running node. `source.py` says how to add one."""
+
+from wardmesh.node.runtime.sources.feed import FeedSource
+from wardmesh.node.runtime.sources.inbox import InboxSource
+from wardmesh.node.runtime.sources.source import Source
+from wardmesh.node.runtime.sources.sql import SqlSource
+from wardmesh.node.setup.configuration import Setup
+
+_KINDS: tuple[type[Source], ...] = (InboxSource, FeedSource, SqlSource)
+
+
+def sources_of(setup: Setup) -> list[type[Source]]:
+    """Those that this node uses."""
+    return [kind for kind in _KINDS if kind.in_use(setup)]
