@@ -111,13 +111,13 @@ def statement(request: Request) -> sa.Select[Any]:
     """Inside another SELECT, the query can be nothing but one SELECT itself."""
     # SQLAlchemy takes a bare colon for the start of a parameter.
     inner = sa.text("\n" + request.query.replace(":", r"\:") + "\n").columns().subquery("polled")
-    whole = sa.select(sa.literal_column("*")).select_from(inner)
+    whole: sa.Select[Any] = sa.select(sa.literal_column("*")).select_from(inner)
     if not request.rows:
         return whole.where(sa.false())
     if not request.since:
         return whole
     name, kind, value = request.since
-    mark = sa.column(name)
+    mark: sa.ColumnClause[Any] = sa.column(name)
     return whole.where((mark >= (date.fromisoformat(value) if kind == "time" else value)) | mark.is_(None))
 
 

@@ -2,7 +2,7 @@
 
 import threading
 
-from wardmesh.node.live import Live
+from wardmesh.node.live import Live, SourceState
 from wardmesh.node.runtime.inbox import reader
 from wardmesh.streams.sources.inbox import Inbox
 
@@ -24,7 +24,9 @@ class Clerk:
         for _ in range(3):
             for path in self.reader.poll(self.desk.setup):
                 self.reader.take(path, self.desk.intake, self.desk.setup)
-        return Live.model_validate_json(self.live.model_dump_json()).sources["inbox"].problem
+        return (
+            Live.model_validate_json(self.live.model_dump_json()).sources.get("inbox", SourceState()).problem
+        )
 
     def count(self, name="stored"):
         return self.desk.database.counts().get(name, 0)

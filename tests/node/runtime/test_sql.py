@@ -102,8 +102,8 @@ def test_a_row_is_learned_once_as_it_last_stood(hospital, node):
     hospital.change(2, admitted=0, age=30)
     assert node.poll() == {"values_too_late": 1, "labels_too_late": 1}
     assert node.learned() == [(1, 1), (2, 1)] and node.ages() == [70, 80, 50] and not node.refused()
-    node.desk.now = time.time()
-    assert node.desk.release() == [1, 2]
+    node.desk.engine.close_window(10**10, now := time.time(), now, now)
+    assert [serial for serial, _ in node.desk.engine.strategy.windows[-1]] == [1, 2]
     hospital.change(1, age=21)
     assert node.poll() == {"values_too_late": 1}
 
