@@ -2,9 +2,12 @@
 
 import gzip
 import io
+import re
+from tempfile import NamedTemporaryFile
 
 import openpyxl
 import pandas as pd
+import pyreadstat
 
 from tests.streams.visits import CLEAN, HEADER, ROWS
 
@@ -17,6 +20,13 @@ def saved(method, table=None, **options):
     out = io.BytesIO()
     getattr(frame() if table is None else table, method)(out, **options)
     return out.getvalue()
+
+
+def packaged(extension, table=None, **options):
+    """As a statistics package's own file."""
+    with NamedTemporaryFile() as file:
+        getattr(pyreadstat, f"write_{extension}")(frame() if table is None else table, file.name, **options)
+        return file.read()
 
 
 def workbook(*sheets):
@@ -78,6 +88,28 @@ FORMS = {
     "gzipped json lines": lambda: gzip.compress(
         saved("to_json", orient="records", lines=True, date_format="iso")
     ),
+    "sqlcmd": lambda: "\n".join([HEADER, re.sub("[^,]", "-", HEADER), *ROWS, "", "(3 rows affected)", ""]),
+    "psql": lambda: "\n".join([HEADER, "----+----", *ROWS, "(3 rows)", ""]).replace(",", " | "),
+    "oracle times": lambda: saved("to_csv", date_format="%d-%b-%y %I.%M.%S.000000000 %p"),
+    "db2 times": lambda: saved("to_csv", date_format="%Y-%m-%d-%H.%M.%S.000000"),
+    "sql server times": lambda: saved("to_csv", date_format="%b %d %Y %I:%M:%S:000%p"),
+    "sas times": lambda: saved("to_csv", date_format="%d%b%y:%H:%M:%S"),
+    "stata times": lambda: saved("to_csv", date_format="%d%b%Y %H:%M:%S", na_rep=".b"),
+    "spss seconds": lambda: saved(
+        "to_csv", frame().assign(intime=[13923562500, 13925603100, 13928932800]), na_rep="#NULL!"
+    ),
+    "sas zeros": lambda: CLEAN.replace(",0,0", ",5.397605346934028e-79,5.397605e-79"),
+    "redcap": lambda: (
+        CLEAN.replace("h,1,", "h,Checked,").replace("k,0,", "k,Unchecked,").replace(",,", ",NASK,")
+    ),
+    "stata": lambda: packaged("dta"),
+    "old stata": lambda: saved("to_stata", write_index=False),
+    "stata with value labels": lambda: saved(
+        "to_stata", frame().astype({"town": "category", "subject_id": "category"}), version=118
+    ),
+    "spss": lambda: packaged("sav"),
+    "compressed spss": lambda: packaged("sav", compress=True),
+    "sas transport": lambda: packaged("xport"),
     "xlsx": lambda: saved("to_excel", index=False, startrow=2, startcol=1),
     "xlsx with a cover sheet": lambda: workbook([["Export of", "temp"]], CELLS),
 }

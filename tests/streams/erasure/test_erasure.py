@@ -6,12 +6,14 @@ import zipfile
 from base64 import b64decode
 
 import msgpack
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 
-from tests.streams.forms import CELLS, DECLARED, FORMS, frame, saved, saved_as, workbook
+from tests.streams.forms import CELLS, DECLARED, FORMS, frame, packaged, saved, saved_as, workbook
 from tests.streams.visits import CLEAN, HEADER, ROW, ROWS, SCHEMA, as_csv, read, schema_with
 from wardmesh.streams.erasure import Search, erase, find
 from wardmesh.streams.errors import InputError
@@ -156,3 +158,28 @@ def test_a_file_that_is_being_written_is_not_replaced(tmp_path):
     with path.open("a"), pytest.raises(InputError, match="is writing"):
         erase(path, search("p7"))
     assert [each.read_text() for each in tmp_path.iterdir()] == [CLEAN]
+
+
+def test_a_workbook_is_searched_as_the_node_read_it(erased):
+    found, path = erased(
+        "p8", workbook([CELLS[0], CELLS[1], [c.replace("p8", "p_x0038_") for c in CELLS[2]]])
+    )
+    assert found.rows == 1
+    assert b"_x0038_" not in unpacked(path)
+
+
+@pytest.mark.parametrize(
+    ("extension", "code", "options"),
+    [("dta", "a", {"missing_user_values": {"temp": ["a"]}}), ("sav", 99, {"missing_ranges": {"temp": [99]}})],
+)
+def test_a_packages_file_keeps_its_labels_and_kinds_of_missing(erased, extension, code, options):
+    labels = {"acuity": {1: "now", 3: "later"}, "temp": {code: "refused"}}
+    table = frame().assign(temp=[36.6, 38.25, code])
+    _, path = erased(
+        "p8",
+        packaged(extension, table, variable_value_labels=labels, column_labels={"temp": "°C"}, **options),
+    )
+    kept, about = getattr(pyreadstat, f"read_{extension}")(path, user_missing=True)
+    assert (list(kept.temp), list(kept.intime)) == ([36.6, code], list(table.intime[::2]))
+    assert (about.variable_value_labels, about.column_names_to_labels["temp"]) == (labels, "°C")
+    assert np.isnan(read_file(path, SCHEMA, purpose="learn").records.values[1, 0])
