@@ -49,16 +49,16 @@ class Measurement:
         return self.medians[0] <= scale.back(median) <= self.medians[1]
 
     def column(self, scale: Scale) -> Number:
-        low, high = (_rounded(scale.of(limit), 2) for limit in self.range)
-        bins = scale.bins or tuple(_rounded(scale.of(edge), 3) for edge in self.scales[0].bins)
+        low, high = (_rounded(scale.of(limit)) for limit in self.range)
+        bins = scale.bins or tuple(_rounded(scale.of(edge)) for edge in self.scales[0].bins)
         return Number(range=(low, high), bins=bins, unit=scale.unit)
 
     def also(self, unit: str, factor: float, offset: float = 0.0, bins: tuple[float, ...] = ()) -> Self:
         return replace(self, scales=(*self.scales, Scale(unit, factor, offset, bins)))
 
 
-def _rounded(value: float, digits: int) -> float:
-    return float(f"{value:.{digits}g}")
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
 
 
 def _one(title: str, names: str, unit: str | None, possible: str, medians: str, bins: str) -> Measurement:
