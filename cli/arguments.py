@@ -17,6 +17,10 @@ NodeDir = Annotated[Path, Argument(metavar="DIR", help="The node's folder.")]
 ModelNumber = Annotated[
     int | None, Option(min=1, max=10**9, metavar="VERSION", help="A kept model.  [default: the one served]")
 ]
+MappingFile = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="How this hospital's names, units and codes become the schema's."),
+]
 AsJson = Annotated[bool, Option("--json", help="For programs.")]
 
 

@@ -38,7 +38,10 @@ def ask(
 
     setup = load_setup(folder)
     schema = setup.schema
-    records = read_file(file, schema, absent=setup.config.intake.absent, purpose="predict").records
+    checked = read_file(
+        file, schema, absent=setup.absent, purpose="predict", extra=[schema.id] if schema.id else []
+    )
+    records = checked.records
     patients = None if send_values else patients_of(records, schema)
     if not len(records):
         raise InputError(f"{file}: no rows, so nobody to ask about")
@@ -53,10 +56,13 @@ def ask(
             )
         )
     answers = list(asking.ask(setup, records.values, patients, wait, getpass.getuser()))
-    columns = prediction_columns(schema)
+    columns, done = prediction_columns(schema), 0
     for place, answer in enumerate(answers):
         frame = pd.DataFrame(np.hstack([answer.together, answer.alone]), columns=columns)
         frame["voters"] = [" ".join(names) for names in answer.verdict.voters(len(frame))]
+        for name, ids in checked.extra.items():
+            frame[name] = ids[done : done + len(frame)]
+        done += len(frame)
         write_csv(frame, private_output(), header=not place)
     verdicts = [answer.verdict for answer in answers]
     left_out = {f"{name} did not answer in time" for each in verdicts for name in each.silent}

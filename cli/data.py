@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 import typer
 from typer import Argument, Option
 
-from wardmesh.cli.arguments import subcommands
+from wardmesh.cli.arguments import MappingFile, subcommands
 from wardmesh.streams.errors import InputError
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ _ROW_OUTCOMES = {
 def check(
     file: DataFile,
     schema: SchemaFile,
+    mapping: MappingFile = None,
     print_rows: Annotated[bool, Option("--print", help="Write the cleaned rows as CSV.")] = False,
     absent: Annotated[
         list[str] | None, Option(help="A column that this hospital does not record. Repeatable.")
@@ -58,10 +59,9 @@ def check(
     """Say what is wrong with a data file, using the daemon's own reader."""
     from wardmesh.node.store.intake.dry_run import DryRun
     from wardmesh.streams.files import read_chunks
-    from wardmesh.streams.schema import Schema
 
-    agreed = Schema.load(schema)
-    if unknown := set(absent or ()) - {*agreed.columns, agreed.time}:
+    agreed = _load(schema, mapping)
+    if unknown := set(absent or ()) - {*agreed.columns, *agreed.recorded, agreed.time}:
         raise InputError(f"--absent: {schema} has no column {min(unknown)!r}; check its spelling")
 
     def chunks() -> "Iterator[Checked]":
@@ -128,7 +128,7 @@ class _Findings:
         late = f", {late_labels:,} late labels" if late_labels else ""
         lines = [f"{file}: {records:,} records{late}, {reasons.total():,} rows refused"]
         if self.labels.total():
-            lines += [self._label_line(schema), *self._column_lines()]
+            lines += [self._label_line(schema), *self._column_lines(schema)]
         lines += self._outcome_lines()
         if reasons:
             lines += ["", "Refused:", *(f"{n:>9,}  {reason}" for reason, n in reasons.most_common())]
@@ -143,8 +143,10 @@ class _Findings:
             counts.append(f"{self.labels[UNLABELLED]:,} are blank")
         return f"{schema.label}: {', '.join(counts)}"
 
-    def _column_lines(self) -> list[str]:
-        flawed = {name: counts[1:] for name, counts in self.quality.items() if any(counts[1:])}
+    def _column_lines(self, schema: "Schema") -> list[str]:
+        flawed = {
+            schema.list_of(name) or name: each[1:] for name, each in self.quality.items() if any(each[1:])
+        }
         if not flawed:
             return ["No value is missing, out of range or unknown."]
         width = max(len("column"), *map(len, flawed))
@@ -278,6 +280,7 @@ def analyze(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Also write report.html and results.json there.")
     ] = None,
+    mapping: MappingFile = None,
 ) -> None:
     """Show a file's principal components, its best predictors and its correlations."""
     from pydantic_core import to_json
@@ -285,9 +288,8 @@ def analyze(
     from wardmesh.experiments.analysis import analyse
     from wardmesh.experiments.reports.rendering import as_html, as_text
     from wardmesh.streams.destination import new_files
-    from wardmesh.streams.schema import Schema
 
-    agreed = Schema.load(schema)
+    agreed = _load(schema, mapping)
     page = analyse(agreed, _read(file, agreed), file.name)
     if out:
         with new_files(out, ["report.html", "results.json"]) as folder:
@@ -301,6 +303,7 @@ def pseudonymise(
     file: DataFile,
     schema: SchemaFile,
     key: Annotated[Path, Option(metavar="FILE", help="A secret, as from `openssl rand -hex 32`.")],
+    mapping: MappingFile = None,
 ) -> None:
     """Write the schema's columns as CSV, with keyed hashes in place of ids and patients.
 
@@ -314,13 +317,12 @@ def pseudonymise(
     from wardmesh.node.store.pseudonyms import Pseudonyms
     from wardmesh.streams.destination import private_output
     from wardmesh.streams.export import to_frame, write_csv
-    from wardmesh.streams.schema import Schema
 
     with key.open("rb") as source:
         secret = source.read(_MAX_KEY_BYTES).strip()
     if len(secret) < _MIN_KEY_BYTES:
         raise InputError(f"{key}: a key this short can be guessed; make one with `openssl rand -hex 32`")
-    agreed, pseudonyms = Schema.load(schema), Pseudonyms(sha256(secret).digest())
+    agreed, pseudonyms = _load(schema, mapping), Pseudonyms(sha256(secret).digest())
 
     def hashed(role: Literal["id", "patient"], names: Any) -> Any:
         if names is None:
@@ -332,6 +334,13 @@ def pseudonymise(
     records = _read(file, agreed)
     records = replace(records, ids=hashed("id", records.ids), patients=hashed("patient", records.patients))
     write_csv(to_frame(records, agreed), private_output())
+
+
+def _load(schema: Path, mapping: Path | None) -> "Schema":
+    from wardmesh.streams.mapping.fitting import load_mapping
+    from wardmesh.streams.schema import Schema
+
+    return load_mapping(Schema.load(schema), mapping)
 
 
 def _read(file: Path, schema: "Schema") -> "Records":

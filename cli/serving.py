@@ -35,7 +35,7 @@ def predict(
     file: Annotated[Path, Argument(metavar="FILE", help="Records, with or without labels.")],
     model: ModelNumber = None,
 ) -> None:
-    """Write each row's probabilities as CSV, from the mesh model and then alone. The daemon need not run."""
+    """Write each row's probabilities, mesh and then alone, and its id as CSV. The daemon need not run."""
     import numpy as np
 
     from wardmesh.node.store.learning import versions
@@ -50,10 +50,12 @@ def predict(
     doubtful: Counter[str] = Counter()
     # A column in the wrong unit is detected only at the end of the file, so output is buffered until then.
     with tempfile.SpooledTemporaryFile(_BUFFER_BYTES) as buffer:
-        chunks = read_chunks(file, schema, absent=setup.config.intake.absent, purpose="predict")
+        chunks = read_chunks(
+            file, schema, absent=setup.absent, purpose="predict", extra=[schema.id] if schema.id else []
+        )
         for place, chunk in enumerate(chunks):
             answers = np.hstack([classifier.predict(chunk.records.values) for classifier in both])
-            write_predictions(answers, schema, buffer, header=not place)
+            write_predictions(answers, chunk.extra.get(schema.id or ""), schema, buffer, header=not place)
             doubtful.update(chunk.doubts)
         buffer.seek(0)
         shutil.copyfileobj(buffer, private_output())

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from wardmesh.cli.arguments import (
+    MappingFile,
     NodeDir,
     load_setup,
     print_columns,
@@ -23,6 +24,7 @@ def init(
     folder: NodeDir,
     name: Annotated[str, Option(help="This hospital's name in the roster.")],
     schema: Annotated[Path, Option(metavar="FILE", help="The schema that the consortium agreed on.")],
+    mapping: MappingFile = None,
     listen: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Where the others dial this node.")
     ] = None,
@@ -73,7 +75,7 @@ def init(
     }
     config = validate(NodeConfig, settings, "the options")
     consortium = Consortium(name=agreed.name, strategy=strategy)
-    card = found(folder, config, consortium, agreed, listen=listen, hosts=host or ())
+    card = found(folder, config, consortium, agreed, listen=listen, hosts=host or (), mapping=mapping)
     print(f"Made {folder}. Send {folder / 'card.toml'} to the other members.")
     print(f"Fingerprint: {card.fingerprint}")
     try:

@@ -15,6 +15,7 @@ from wardmesh.models.classifier import Classifier
 from wardmesh.node.serving import Served, explain
 from wardmesh.node.setup.configuration import Setup
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.parsing.tables import source_names
 from wardmesh.streams.parsing.validation import check_frame
 from wardmesh.streams.records import Values
 
@@ -48,7 +49,9 @@ class NodeModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        return np.array(list(self.served.version.schema.recorded), object)
+        """The hospital's own names, where it has a mapping."""
+        schema = self.served.version.schema
+        return np.array(source_names(schema, schema.recorded), object)
 
     @property
     def version_(self) -> int:

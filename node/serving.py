@@ -7,9 +7,9 @@ An explanation names the values that most raised or lowered the risk, for any cl
 Effects describe the model, not causes, and need not add up where columns interact.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Literal, Self
 
@@ -28,10 +28,11 @@ from wardmesh.node.store.database import Database
 from wardmesh.node.store.learning import versions
 from wardmesh.node.store.learning.versions import Version
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.mapping.document import HospitalMapping
 from wardmesh.streams.parsing.compiled import compile_schema
 from wardmesh.streams.parsing.validation import check_rows
-from wardmesh.streams.records import OTHER, Values
-from wardmesh.streams.schema import Category, Column, Flag, Number
+from wardmesh.streams.records import Values, spell_value
+from wardmesh.streams.schema import Column, Flag, Number
 
 LEAST_EFFECT = 1e-5
 """A smaller effect is rounding error."""
@@ -100,7 +101,7 @@ class Served:
     @classmethod
     def load(cls, database: Database, setup: Setup, number: int | None = None) -> Self:
         """That version or, by default, the pinned one, else the latest."""
-        version, absent = versions.load(database, number), setup.config.intake.absent
+        version, absent = versions.load(database, number), setup.absent
         threshold = read_threshold(database, version.schema, version.number)
         typical = typical_values(Profile.under(database, version.schema))
         typical[[name in absent for name in version.schema.columns]] = np.nan
@@ -119,10 +120,13 @@ class Served:
 
     def answer(self, rows: Sequence[Mapping[str, object]], effects_each_way: int) -> Answer:
         schema, mesh = self.version.schema, self.version.model.mesh
-        fields = {key: self._field(key) for key in {key: None for row in rows for key in row}}
-        if schema.columns.keys().isdisjoint(fields.values()):
+        fields = {key: self._place(key) for key in {key: None for row in rows for key in row}}
+        rules = compile_schema(schema)
+        if self._feature_places.isdisjoint(fields.values()):
             # It would get the risk of a patient of whom nothing is known, and look like any other answer.
-            raise InputError(f"no record has any of the schema's columns, such as {self._columns[0][0]!r}")
+            example = schema.sources(next(iter(schema.recorded)))[0]
+            whose = "mapping" if rules.mapped else "schema"
+            raise InputError(f"no record has any of the {whose}'s columns, such as {example!r}")
         checked = check_rows(rows, schema, absent=self._unread, purpose="predict")
         values = checked.records.values
         if effects_each_way:
@@ -140,7 +144,7 @@ class Served:
                 raised=self._effects(values[row], effects[row], order[row, ::-1][:effects_each_way], 1),
                 lowered=self._effects(values[row], effects[row], order[row, :effects_each_way], -1),
                 doubtful=self._doubts(rows[row], checked.doubtful[row]),
-                missing=list(compress(schema.columns, lacking[row].tolist())),
+                missing=list(dict.fromkeys(compress(self._recorded_as, lacking[row].tolist()))),
             )
             for row in range(len(rows))
         ]
@@ -149,7 +153,7 @@ class Served:
             pinned=self.pinned,
             threshold=self.threshold,
             synthetic=schema.synthetic,
-            ignored=[key[:200] for key, name in fields.items() if name is None][:MOST_IGNORED],
+            ignored=[key[:200] for key, place in fields.items() if place is None][:MOST_IGNORED],
             predictions=predictions,
         )
 
@@ -161,7 +165,24 @@ class Served:
     def _unread(self) -> frozenset[str]:
         """The fields that a prediction skips. Parsing ids and dates would double its time."""
         schema = self.version.schema
-        return self.absent | (frozenset(compile_schema(schema).keyed.names) - schema.columns.keys())
+        return self.absent | (frozenset(compile_schema(schema).places) - {*schema.columns, *schema.recorded})
+
+    @cached_property
+    def _feature_places(self) -> set[int]:
+        schema = self.version.schema
+        places = compile_schema(schema).places
+        return {place for name in (*schema.columns, *schema.recorded) for place in places.get(name, ())}
+
+    @cached_property
+    def _recorded_as(self) -> list[str]:
+        """Each column's name or, for a flag of a `codes` or `text` column, the name of that."""
+        return [self.version.schema.list_of(name) or name for name in self.version.schema.columns]
+
+    @cached_property
+    def unmapped(self) -> Self:
+        """For records that are in the schema's own names, units and codes."""
+        schema = self.version.schema.mapped(HospitalMapping())
+        return replace(self, version=replace(self.version, schema=schema))
 
     def _effects(self, values: Values, effects: Values, places: NDArray[np.intp], sign: int) -> list[Effect]:
         found = []
@@ -175,20 +196,19 @@ class Served:
     def _doubts(self, row: Mapping[str, object], doubtful: NDArray[np.bool_]) -> list[Doubt]:
         if not doubtful.any():
             return []
-        rules, found = compile_schema(self.version.schema), []
-        cells = {self._field(key): cell for key, cell in row.items()}
-        for name, column in compress(self._columns, doubtful.tolist()):
-            is_number = isinstance(column, Number) and np.isfinite(rules.read(name, cells[name]))
-            found.append(Doubt(name, "out_of_range" if is_number else "unknown"))
-        return found
+        rules, found = compile_schema(self.version.schema), {}
+        cells = rules.cells(rules.places, next(rules.keyed.blocks([(1, row)])))
+        for name, column in compress(
+            zip(self._recorded_as, rules.schema.columns.values(), strict=True), doubtful
+        ):
+            is_number = isinstance(column, Number) and np.isfinite(rules.read(name, cells[name][0]))
+            found[name] = Doubt(name, "out_of_range" if is_number else "unknown")
+        return list(found.values())
 
-    def _field(self, key: str) -> str | None:
-        """The schema's name for a record's key."""
-        if key in self.version.schema.columns:
-            return key
-        keyed = compile_schema(self.version.schema).keyed
-        place = keyed.place(key)
-        return None if place is None else keyed.names[place]
+    @cached_property
+    def _place(self) -> Callable[[str], int | None]:
+        """Of a record's key, among the columns that are read."""
+        return lru_cache(4096)(compile_schema(self.version.schema).keyed.place)
 
 
 def typical_values(profile: Profile) -> Values:
@@ -266,12 +286,3 @@ def _ablate_first_layer(network: DSN, values: Values, typical: Values) -> _Ablat
     past_first = network.weights | {"input": np.eye(first.shape[1], dtype=np.float32)}
     scores = forward(past_first, np.vstack([sums, altered]).T)[0][-1]
     return rows[starts], columns[starts], softmax(scores.T)
-
-
-def spell_value(column: Column, value: float) -> float | bool | str | None:
-    """A cell of `Values` as JSON would give it."""
-    if value != value:
-        return None
-    if isinstance(column, Category):
-        return "other" if value == OTHER else column.values[int(value)]
-    return float(f"{value:.7g}") if isinstance(column, Number) else bool(value)

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -22,6 +23,17 @@ class Document(BaseModel):
 
 
 D = TypeVar("D", bound=BaseModel)
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+def fold(text: str) -> str:
+    """The form in which names and values are compared: letter case and spacing do not count."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
+
+
+def is_empty(value: object) -> bool:
+    """For `exclude_if`: a key that is not in use changes no digest and no message."""
+    return not value
 
 
 def parse_duration(text: object) -> float:
@@ -48,17 +60,22 @@ def validate(model: type[D], content: Mapping[str, Any], source: object) -> D:
     try:
         return model.model_validate(content)
     except ValidationError as error:
-        # A misspelt key also makes the right one missing; the misspelling is the cause.
-        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        place = ".".join(str(step) for step in first["loc"])
-        if first["type"] == "missing":
-            reason = "this key is required; add it"
-        elif first["type"] == "extra_forbidden":
-            near = get_close_matches(str(first["loc"][-1]), _keys(model), n=1)
-            reason = "unknown key; " + (f"did you mean {near[0]!r}?" if near else "remove it")
-        else:
-            reason = first["msg"].removeprefix("Value error, ")
-        raise InputError(f"{source}: {place + ': ' if place else ''}{reason}") from None
+        raise InputError(f"{source}: {explain(error, model)}") from None
+
+
+def explain(error: ValidationError, *models: type[BaseModel], within: tuple[str, ...] = ()) -> str:
+    """The place and the reason of one mistake."""
+    # A misspelt key also makes the right one missing; the misspelling is the cause.
+    first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    place = ".".join(str(step) for step in (*within, *first["loc"]))
+    if first["type"] == "missing":
+        reason = "this key is required; add it"
+    elif first["type"] == "extra_forbidden":
+        near = get_close_matches(str(first["loc"][-1]), [key for one in models for key in _keys(one)], n=1)
+        reason = "unknown key; " + (f"did you mean {near[0]!r}?" if near else "remove it")
+    else:
+        reason = first["msg"].removeprefix("Value error, ")
+    return f"{place}: {reason}" if place else reason
 
 
 def load_toml(model: type[D], path: Path) -> D:
@@ -66,14 +83,25 @@ def load_toml(model: type[D], path: Path) -> D:
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise InputError(f"{path}: over {MAX_DOCUMENT_BYTES >> 20} MiB; is this the right file?")
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        content = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}; correct it there") from None
+        raise InputError(f"{path}: not valid TOML: {error}; {_remedy(text, str(error))}") from None
     return validate(model, content, path)
+
+
+def _remedy(text: str, error: str) -> str:
+    """Word processors and web pages put in characters that look like a space or a quote, and are none."""
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii() and not found.isalnum():
+            name = unicodedata.name(found, "control character").lower()
+            return f"the character there is a {name} (U+{ord(found):04X}); delete it, or type a plain one"
+    return "correct it there"
 
 
 def _keys(model: type[BaseModel]) -> list[str]:

@@ -6,11 +6,11 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from wardmesh.streams.parsing import columns
 from wardmesh.streams.parsing.cells import OTHER_NAME
+from wardmesh.streams.parsing.mapped import unmapped
 from wardmesh.streams.records import OTHER, Records
 from wardmesh.streams.schema import Category, Column, Flag, Schema
 
@@ -34,18 +34,32 @@ def to_frame(records: Records, schema: Schema) -> "pd.DataFrame":
     return pd.DataFrame(parts)
 
 
+def as_exported(records: Records, schema: Schema, *, values: bool = True) -> list[dict[str, object]]:
+    """The records as the hospital would spell them, so that its mapping reads them back as they are."""
+    frame = to_frame(records, schema)
+    if not values:
+        frame = frame.drop(columns=list(schema.columns))
+    rows = frame.astype(str).astype(object).where(frame.notna(), None).to_dict("records")
+    return [unmapped({str(name): cell for name, cell in row.items()}, schema) for row in rows]
+
+
 def prediction_columns(schema: Schema) -> list[str]:
     """Each class's probability from the mesh model, and then alone."""
     return [f"{prefix}p_{name}" for prefix in ("", "alone_") for name in schema.classes]
 
 
-def write_predictions(answers: NDArray[np.float32], schema: Schema, stream: IO[bytes], header: bool) -> None:
+def write_predictions(
+    answers: NDArray[np.float32], ids: Iterable[str] | None, schema: Schema, stream: IO[bytes], header: bool
+) -> None:
     """As `write_csv` would, but without pandas, which takes longer to load than 50,000 rows to predict."""
     names = prediction_columns(schema)
+    texts = [columns.from_floats(column).cast(pa.string()) for column in answers.T]
+    if schema.id and ids is not None:
+        names.append(schema.id)
+        texts.append(_guarded(columns.from_texts(ids)))
     if header:
         _write_header(names, stream)
-    table = pa.Table.from_arrays([columns.from_floats(column) for column in answers.T], names)
-    pyarrow.csv.write_csv(table, stream, pyarrow.csv.WriteOptions(include_header=False))
+    _write_lines(texts, stream)
 
 
 def write_csv(frame: "pd.DataFrame", stream: IO[bytes], header: bool = True) -> None:
@@ -53,10 +67,17 @@ def write_csv(frame: "pd.DataFrame", stream: IO[bytes], header: bool = True) -> 
     if header:
         _write_header(map(str, frame.columns), stream)
     for start in range(0, len(frame), _ROWS_AT_ONCE):
-        texts = [_text(column) for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items()]
-        lines = pc.binary_join_element_wise(*texts, ",", null_handling="replace")
-        stream.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
-        stream.write(b"\n")
+        _write_lines(
+            [_text(column) for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items()], stream
+        )
+
+
+def _write_lines(texts: list[Any], stream: IO[bytes]) -> None:
+    comma, end, nothing = columns.from_texts([",", "\n", ""])
+    cells = pc.binary_join_element_wise(*texts, comma, null_handling="replace")
+    lines = pc.binary_join_element_wise(cells, end, nothing)
+    if len(lines):
+        stream.write(lines.buffers()[2][: columns.text_bytes(lines)])
 
 
 def _write_header(names: Iterable[str], stream: IO[bytes]) -> None:

@@ -14,8 +14,9 @@ import pyarrow as pa
 from wardmesh.streams.checked import Checked, Purpose
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.formats import format_of
+from wardmesh.streams.parsing.compiled import compile_schema
 from wardmesh.streams.parsing.patients import require_distinct
-from wardmesh.streams.parsing.tables import RawTable, locate
+from wardmesh.streams.parsing.tables import RawTable
 from wardmesh.streams.parsing.validation import check_table
 from wardmesh.streams.schema import Schema
 
@@ -52,8 +53,15 @@ def absent_columns(path: Path | str, schema: Schema) -> frozenset[str]:
     """The schema's `columns` that the file lacks. Empty if it lacks all, so that reading it then fails."""
     with explained(Path(path)):
         table = open_table(Path(path), schema)
-    present = locate(schema.recorded, table)
-    return frozenset(schema.recorded.keys() - present) if present else frozenset()
+    return absent_from(table, schema)
+
+
+def absent_from(table: RawTable, schema: Schema) -> frozenset[str]:
+    """A column that the mapping names is never taken to be absent, since its name may be misspelt there."""
+    rules = compile_schema(schema)
+    places = rules.locate(table)
+    lacking = rules.lacking(places) if rules.has_features(places) else ()
+    return schema.with_flags(frozenset(lacking) - rules.mapped.keys()).intersection(schema.columns)
 
 
 def open_table(path: Path, schema: Schema | None) -> RawTable:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wardmesh.streams.schema import Category, Schema
+from wardmesh.streams.schema import Category, Column, Number, Schema
 
 Values = NDArray[np.float32]
 """A row for each record and a column for each of the schema's, in its order.
@@ -91,3 +91,12 @@ def _read_alike(name: str, source: Schema, target: Schema) -> bool:
         (each.type, getattr(each, "unit", None)) for each in (source.columns[name], target.columns[name])
     )
     return before == now and (None in rules or rules[0] == rules[1])
+
+
+def spell_value(column: Column, value: float) -> float | bool | str | None:
+    """A cell of `Values` as JSON would give it."""
+    if value != value:
+        return None
+    if isinstance(column, Category):
+        return "other" if value == OTHER else column.values[int(value)]
+    return float(f"{value:.7g}") if isinstance(column, Number) else bool(value)

@@ -12,7 +12,7 @@ from wardmesh.experiments.plan.options import Rows, RunOptions
 from wardmesh.streams.cohort import synthetic_cohort
 from wardmesh.streams.documents import validate
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.files import absent_columns, explained, open_table, read_file
+from wardmesh.streams.files import absent_columns, absent_from, explained, open_table, read_file
 from wardmesh.streams.mimic import mimic_task
 from wardmesh.streams.parsing.frames import frame_table
 from wardmesh.streams.parsing.patients import require_distinct
@@ -20,7 +20,7 @@ from wardmesh.streams.parsing.plausibility import Held
 from wardmesh.streams.parsing.tables import locate
 from wardmesh.streams.parsing.validation import Checked, Purpose, check_frame
 from wardmesh.streams.records import UNLABELLED, Records
-from wardmesh.streams.schema import Schema, fold
+from wardmesh.streams.schema import Schema
 
 COHORT_VISITS = 50_000
 COHORT_HOSPITALS = 5
@@ -44,6 +44,8 @@ class Dataset:
     hospitals: Texts | None = None
     """Each record's hospital, where the source itself says."""
     absent: dict[str, frozenset[str]] = field(default_factory=dict)
+    mappings: dict[str, Path] = field(default_factory=dict)
+    """By site, and under "test" that of the test file."""
 
     def as_written(self, rows: NDArray[np.bool_]) -> Records:
         """Some records with their ids and patients in the user's own spelling, for a file to give back."""
@@ -98,8 +100,6 @@ def _sites(options: RunOptions, schema: Schema, extra: Wanted) -> Dataset:
     absent = {name: _absent(rows, schema) for name, rows in options.sites.items()}
     tables, notes = [], []
     for name, rows in options.sites.items():
-        if len(absent[name]) >= len(schema.recorded):
-            raise InputError(f"{_label(name, rows)}: has none of the schema's columns; check its header")
         tables.append(_table(name, rows, schema, extra, absent[name]))
         notes += tables[-1].notes
         if absent[name]:
@@ -201,10 +201,7 @@ def _read(
 
 
 def _absent(rows: Rows, schema: Schema) -> frozenset[str]:
-    if isinstance(rows, Path):
-        return absent_columns(rows, schema)
-    present = {fold(str(name)) for name in rows.columns}
-    return frozenset(name for name in schema.recorded if fold(name) not in present)
+    return absent_columns(rows, schema) if isinstance(rows, Path) else absent_from(frame_table(rows), schema)
 
 
 def _score_columns(rows: Rows, schema: Schema) -> list[str]:

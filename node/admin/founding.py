@@ -21,6 +21,7 @@ from wardmesh.protocol.identity.roster import Card
 from wardmesh.protocol.names import Address
 from wardmesh.streams.documents import spell_duration
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.mapping.fitting import load_mapping
 from wardmesh.streams.schema import Schema
 
 _NOTES = {
@@ -47,11 +48,13 @@ def found(
     *,
     listen: str | None,
     hosts: Sequence[str] = (),
+    mapping: Path | None = None,
 ) -> Card:
     """Write keys, settings and an empty store to `path`, or leave it as it was."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path}: already in use, and a node's keys are never replaced; choose a new folder")
     require_fit(path)
+    load_mapping(schema, mapping)
     with tempfile.TemporaryDirectory() as scratch:
         # Whatever can be refused is refused here, before the folder exists.
         card = Identity.create(Path(scratch), config.name).card(listen, hosts)
@@ -70,6 +73,8 @@ def found(
         config = config.model_copy(update={"http": config.http.with_stable_port()})
     folder.card.write_text(card.to_toml())
     folder.schema.write_text(schema.to_toml(), encoding="utf-8")
+    if mapping:
+        shutil.copyfile(mapping, folder.mapping)
     save_consortium(folder, consortium)
     (path / "inbox").mkdir()
     create(folder.database, tables.DATABASE)

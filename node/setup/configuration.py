@@ -40,7 +40,7 @@ class Setup:
             folder,
             NodeConfig.load(folder.config),
             load_toml(Consortium, folder.consortium),
-            Schema.load(folder.schema),
+            folder.read_schema(),
             Card.load(folder.card),
             edited,
         )
@@ -49,12 +49,17 @@ class Setup:
         path = self.folder.config
         if self.card.name != self.config.name:
             raise InputError(f"{path}: name: the key is that of {self.card.name!r}; change it back")
-        if unknown := self.config.intake.absent - self.schema.columns.keys():
+        if unknown := self.config.intake.absent - {*self.schema.columns, *self.schema.recorded}:
             raise InputError(f"{path}: intake.absent: {min(unknown)!r} is not a column of the schema")
 
     @property
     def roster(self) -> Roster:
         return roster_of(self.card, self.consortium)
+
+    @property
+    def absent(self) -> frozenset[str]:
+        """The columns that this hospital does not record, with the flags of those that are lists."""
+        return self.schema.with_flags(self.config.intake.absent)
 
     @property
     def guaranteed(self) -> bool:

@@ -14,6 +14,8 @@ from wardmesh.protocol.identity.keys import KEY_FILE
 from wardmesh.protocol.identity.roster import Card, Roster
 from wardmesh.streams.documents import load_toml
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.mapping.fitting import load_mapping
+from wardmesh.streams.schema import Schema
 
 
 class InUse(InputError):
@@ -26,6 +28,7 @@ class Folder:
         self.config = self.path / "node.toml"
         self.consortium = self.path / "consortium.toml"
         self.schema = self.path / "schema.toml"
+        self.mapping = self.path / "mapping.toml"
         self.card = self.path / "card.toml"
         self.key = self.path / KEY_FILE
         self.hash_key = self.path / "hash.key"
@@ -46,6 +49,10 @@ class Folder:
     def open(self) -> Database:
         return Database(self.database)
 
+    def read_schema(self) -> Schema:
+        """With this hospital's mapping, if it has one. Every way in reads records through it."""
+        return load_mapping(Schema.load(self.schema), self.mapping if os.path.lexists(self.mapping) else None)
+
     def roster(self) -> Roster:
         """Read from the card and consortium.toml alone, so that no other file can hold up a revocation."""
         return roster_of(Card.load(self.card), load_toml(Consortium, self.consortium))
@@ -63,7 +70,7 @@ class Folder:
     def edited(self) -> tuple[object, ...]:
         """Changes whenever one of the files that a running node follows does."""
         stamps: list[object] = []
-        for path in (self.config, self.consortium, self.schema, self.card, self.key):
+        for path in (self.config, self.consortium, self.schema, self.mapping, self.card, self.key):
             try:
                 status = path.stat()
                 stamps.append((status.st_ino, status.st_size, status.st_ctime_ns))

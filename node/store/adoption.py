@@ -28,6 +28,9 @@ def adopt(database: Database, setup: Setup, terms: Terms, schema_id: int) -> Non
     )
     if adopted != facts.TERMS.get(database):
         audit.record(database, "settings adopted", **adopted)
+    if (mapping := setup.schema.mapping.digest) != facts.MAPPING.get(database):
+        audit.record(database, "mapping adopted" if mapping else "mapping removed", digest=mapping or "")
+        facts.MAPPING.set(database, mapping)
     if strategy_in_use(database) != terms.strategy:
         database.execute("DELETE FROM timers")
     facts.ROSTER.set(database, roster)

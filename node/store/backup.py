@@ -34,7 +34,7 @@ def back_up(folder: Folder, target: Path) -> None:
         database.execute("VACUUM INTO ?", (str(snapshot),))
         # Written straight to `target` by root, it would be given to the owner of that folder.
         with replacing(draft) as file, zipfile.ZipFile(file, "w") as archive:
-            for path in (snapshot, *_settings(folder)):
+            for path in (snapshot, *_settings(folder), *filter(Path.exists, [folder.mapping])):
                 archive.write(path, path.name)
         draft.replace(target)
     sync_folder(target.parent)
@@ -56,7 +56,9 @@ def restore(folder: Folder, source: Path) -> Path | None:
             _carry_over_forgotten(folder, database)
             audit.record(database, "restored", backup=printable(source.name))
         aside = _set_aside(folder)
-        for path in (*_settings(saved), saved.database):
+        # A mapping that was taken out of a folder stays out, or it would convert what no longer needs it.
+        mapping = [saved.mapping] if saved.mapping.exists() and not folder.schema.exists() else []
+        for path in (*mapping, *_settings(saved), saved.database):
             if not (folder.path / path.name).exists():
                 path.rename(folder.path / path.name)
         sync_folder(folder.path)
@@ -72,7 +74,8 @@ def _settings(folder: Folder) -> tuple[Path, ...]:
 def _unpack(source: Path, saved: Folder) -> Folder:
     try:
         with zipfile.ZipFile(source) as archive:
-            for path in (saved.database, *_settings(saved)):
+            mapping = [saved.mapping] if saved.mapping.name in archive.namelist() else []
+            for path in (saved.database, *_settings(saved), *mapping):
                 with archive.open(path.name) as packed, replacing(path) as file:
                     shutil.copyfileobj(packed, file)
     except (zipfile.BadZipFile, KeyError, EOFError):

@@ -48,8 +48,9 @@ class AppContext:
 
     async def served(self) -> Served | None:
         """Checked at every call: once `models pin` has returned, no answer comes from another model."""
-        if (latest := versions.serving_key(self._database)) is None:
+        if (model := versions.serving_key(self._database)) is None:
             return None
+        latest = model, self.node.setup().schema  # which holds the mapping
         if self._served is None or self._served[0] != latest:
             loading = self._loading.submit(self._read, lambda setup, database: Served.load(database, setup))
             self._served = latest, asyncio.wrap_future(loading)

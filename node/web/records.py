@@ -52,6 +52,9 @@ class PredictionRequest(Submission):
     explain: int = Field(
         3, ge=0, le=100, description="How many values to name that raised and lowered the risk."
     )
+    mapped: bool = Field(
+        True, description="False if the records are in the schema's own names, units and codes."
+    )
 
 
 B = TypeVar("B", bound=Submission)
@@ -193,7 +196,11 @@ async def _predict(context: AppContext, body: bytes) -> Response:
         raise HTTPException(413, f'too many to explain; send at most {most:,} records, or set "explain": 0')
 
     def answer() -> Response:
-        content = served.answer(query.records, query.explain).model_dump_json()
+        content = (
+            (served if query.mapped else served.unmapped)
+            .answer(query.records, query.explain)
+            .model_dump_json()
+        )
         return Response(content, media_type="application/json")
 
     return answer() if records * cells <= CELLS_ON_THE_LOOP and records <= 10 else await context.work(answer)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing, nullcontext
 from functools import lru_cache
 from importlib.metadata import version
@@ -27,7 +27,8 @@ from wardmesh.node.web.guard import HEALTH_CHECKS, STATIC, Guard, refusal
 from wardmesh.node.web.records import add_record_routes
 from wardmesh.node.web.views import add_view_routes
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.schema import Category, Column, Number, Schema
+from wardmesh.streams.mapping.document import ColumnMapping
+from wardmesh.streams.schema import Category, Codes, Number, Schema, Text, Written
 
 MOST_CONNECTIONS = 500
 """Well under the usual limit of open files, which the mesh and the database need too."""
@@ -152,18 +153,29 @@ def make_app(context: AppContext) -> FastAPI:
 
 def _describe(app: FastAPI, schema: Schema) -> dict[str, Any]:
     """The OpenAPI description, with this node's own columns in it."""
+    classes = _titled(schema.label, schema.classes, schema)
     roles = {
         schema.id: "To learn: the record's id, which drops duplicates and joins a late label.",
         schema.patient: "To learn: the patient, whom the privacy guarantee protects.",
         schema.time: "To learn: when it happened, such as 2024-01-31 14:30.",
-        schema.label: f"To learn: the outcome, one of {list(schema.classes)}. It may follow later.",
+        schema.label: f"To learn: the outcome, one of {classes}. It may follow later.",
     }
-    meanings = roles | {name: _meaning(column) for name, column in schema.recorded.items()}
-    cell = ["number", "string", "boolean", "null"]
+    properties: dict[str, dict[str, Any]] = {}
+    for name, column in (dict.fromkeys(filter(None, roles)) | schema.recorded).items():
+        entry, title = schema.mapping_of(name), schema.title_of(name)
+        text = _meaning(name, column, schema) if column else roles[name]
+        if entry != ColumnMapping():
+            how = entry.model_dump_json(exclude_defaults=True, exclude={"sources"}).removesuffix("{}")
+            text = f"Read as {name!r} by this hospital's mapping {how}".strip() + f", and then: {text}"
+        types = ["number", "string", "boolean", "null", *["array"] * isinstance(column, Codes)]
+        for source in schema.sources(name):
+            if other := properties.get(source):
+                title, text = f"{other['title']}; {title}", f"{other['description']} {text}"
+            properties[source] = {"type": types, "title": title, "description": text}
     record = {
         "type": "object",
         "description": "Any value may be null or left out. Fields that the schema does not name are ignored.",
-        "properties": {name: {"type": cell, "description": text} for name, text in meanings.items() if name},
+        "properties": properties,
     }
     routes = _describe_routes(app)
     schemas = routes["components"]["schemas"] | {"Record": record}
@@ -189,9 +201,17 @@ def _describe_routes(app: FastAPI) -> dict[str, Any]:
     return described
 
 
-def _meaning(column: Column) -> str:
+def _meaning(name: str, column: Written, schema: Schema) -> str:
     if isinstance(column, Number):
         return f"A number from {column.range[0]:g} to {column.range[1]:g} {column.unit or ''}".strip() + "."
     if isinstance(column, Category):
-        return f'One of {list(column.values)}; anything else counts as "other".'
+        return f'One of {_titled(name, column.values, schema)}; anything else counts as "other".'
+    if isinstance(column, Codes | Text):
+        kind = "Codes, in one text or as a list" if isinstance(column, Codes) else "Free text"
+        return f"{kind}. Only these groups are kept of it: {_titled(name, column.flags, schema)}."
     return "Yes or no: true, false, 1, 0, yes or no."
+
+
+def _titled(name: str, values: Iterable[str], schema: Schema) -> str:
+    titles = {value: schema.value_title(name, value) for value in values}
+    return "[" + ", ".join(repr(v) + f" ({title})" * (title != v) for v, title in titles.items()) + "]"

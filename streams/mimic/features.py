@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from wardmesh.streams.mimic.comorbidities import comorbidities
 from wardmesh.streams.mimic.layout import VITALS, Report, by_value
 from wardmesh.streams.mimic.stays import DAY, Columns, Definitions, Stays, Timeline
+from wardmesh.streams.parsing.terms import Terms
 
 Numbers = NDArray[np.float64]
 
@@ -77,36 +78,50 @@ def _celsius(entered: Numbers, column: str, definitions: Definitions, report: Re
     return np.where(already, entered, converted.round(10))
 
 
-# Regular expressions over lower-case text: that of xie2022, and the corrected one.
+class Complaint(NamedTuple):
+    title: str
+    xie2022: str
+    """A regular expression over lower-case text."""
+    terms: str
+    """The corrected definition: the terms of a `text` column, with commas between."""
+
+
 COMPLAINTS = {
-    "chiefcom_chest_pain": ("chest pain", r"chest (?:pain|pressure|tightness|discomfort)|\bcp\b"),
-    "chiefcom_abdominal_pain": (
-        "abdominal pain|abd pain",
-        r"(?:abd\.?|abdo|abdomen|abdominal|epigastric|\b[lr][ul]q) pain",
+    "chiefcom_chest_pain": Complaint(
+        "Chest pain", "chest pain", "chest pain*, chest pressure, chest tightness, chest discomfort, cp"
     ),
-    "chiefcom_headache": ("headache|lightheaded", r"headache|migraine|\bh/?a\b"),
-    "chiefcom_shortness_of_breath": ("breath", r"breath|dyspn|\b(?:sob|doe)\b|resp\w* distress"),
-    "chiefcom_back_pain": ("back pain", r"back pain|\blbp\b"),
-    "chiefcom_cough": ("cough", "cough"),
-    "chiefcom_nausea_vomiting": ("nausea|vomit", r"nausea|vomit|emesis|\bn[/&]?v(?:/?d)?\b"),
-    "chiefcom_fever_chills": ("fever|chill", r"fever|\bchill|\bfebrile"),
-    "chiefcom_syncope": ("syncope", r"syncop|\bfaint"),
-    "chiefcom_dizziness": ("dizz", r"dizz|light[ -]?headed|vertigo"),
+    "chiefcom_abdominal_pain": Complaint(
+        "Abdominal pain",
+        "abdominal pain|abd pain",
+        "abd pain*, abdo pain*, abdomen pain*, *abdominal pain*, *epigastric pain*, "
+        "luq pain*, llq pain*, ruq pain*, rlq pain*",
+    ),
+    "chiefcom_headache": Complaint("Headache", "headache|lightheaded", "headache*, migraine*, ha, h/a"),
+    "chiefcom_shortness_of_breath": Complaint(
+        "Shortness of breath", "breath", "breath*, dyspn*, sob, doe, resp* distress"
+    ),
+    "chiefcom_back_pain": Complaint("Back pain", "back pain", "*back pain*, lbp"),
+    "chiefcom_cough": Complaint("Cough", "cough", "cough*"),
+    "chiefcom_nausea_vomiting": Complaint(
+        "Nausea or vomiting", "nausea|vomit", "nausea*, vomit*, *emesis, n/v, nv, nvd, n/vd"
+    ),
+    "chiefcom_fever_chills": Complaint("Fever or chills", "fever|chill", "fever*, chill*, febrile"),
+    "chiefcom_syncope": Complaint("Syncope", "syncope", "syncop*, faint*"),
+    "chiefcom_dizziness": Complaint("Dizziness", "dizz", "dizz*, lightheaded*, light headed*, vertigo"),
 }
-_DENIED = r"\b(?:no|denies|without) (?:shortness of )?[^ ,;]+(?: pain)?"
-_NEARLY_FAINTED = r"\b(?:pre|near)[ -]?syncop"
+_NEARLY_FAINTED = r"\b(?:pre|near)[ -]*syncop"
 
 
 def complaints(text: "pd.Series[str]", definitions: Definitions) -> Columns:
     def match(distinct: "pd.Series[str]") -> NDArray[np.int16]:
         words = distinct.str.lower()
         if definitions.corrected:
-            words = words.str.replace(r"\s+", " ", regex=True).str.replace(_DENIED, "", regex=True)
+            terms = Terms(each.terms.split(",") for each in COMPLAINTS.values())
             words = words.str.replace(_NEARLY_FAINTED, "dizz", regex=True)
+            return np.array(list(map(terms, words.tolist())), np.int16)
         bits = np.zeros(len(words), np.int16)
-        for bit, (xie2022, corrected) in enumerate(COMPLAINTS.values()):
-            pattern = corrected if definitions.corrected else xie2022
-            bits[words.str.contains(pattern).to_numpy()] |= 1 << bit
+        for bit, each in enumerate(COMPLAINTS.values()):
+            bits[words.str.contains(each.xie2022).to_numpy()] |= 1 << bit
         return bits
 
     found = by_value(text, match, 0)

@@ -14,7 +14,8 @@ from wardmesh.streams.mimic.comorbidities import QUAN
 from wardmesh.streams.mimic.features import COMPLAINTS, LIMITS, WINDOW_DAYS
 from wardmesh.streams.mimic.layout import VITALS, Report
 from wardmesh.streams.mimic.stays import HOUR, NEVER, Definitions, Stays, Timeline, Times
-from wardmesh.streams.schema import Column, Flag, Number, Schema
+from wardmesh.streams.schema import Column, Flag, Number, Schema, Titles
+from wardmesh.streams.schema.comorbidities import CONDITIONS
 
 
 def _measured(name: str, unit: str | None, *bins: float) -> Number:
@@ -57,10 +58,35 @@ DEPARTURE_FEATURES: dict[str, Column] = {
     "n_medrecon": Number(range=(0, 200), bins=(1, 5, 10, 15)),
 }
 
+_SIGNS = {
+    "temperature": "Temperature",
+    "heartrate": "Heart rate",
+    "resprate": "Respiratory rate",
+    "o2sat": "Oxygen saturation",
+    "sbp": "Systolic pressure",
+    "dbp": "Diastolic pressure",
+    "pain": "Pain score",
+    "acuity": "Triage level (ESI)",
+}
+_EARLIER = {"ed": "Emergency visits", "hosp": "Admissions", "icu": "Intensive care stays"}
+_TITLES = {
+    "age": "Age",
+    "gender": "Male",
+    **{f"n_{kind}_{n}d": f"{title} in {n} days" for kind, title in _EARLIER.items() for n in WINDOW_DAYS},
+    **{f"triage_{name}": title for name, title in _SIGNS.items()},
+    **{f"ed_{name}_last": f"Last {title.lower()}" for name, title in _SIGNS.items()},
+    **{name: f"Complaint: {each.title.lower()}" for name, each in COMPLAINTS.items()},
+    **{name: CONDITIONS[name].title for name in QUAN},
+    "ed_los": "Length of stay",
+    "n_med": "Drugs given",
+    "n_medrecon": "Drugs taken at home",
+}
+
 
 @dataclass(frozen=True)
 class Outcome:
     name: str
+    title: str
     label: str
     delay: str
     """Long enough for nearly every label of either class, or a window would favour the quicker class."""
@@ -84,6 +110,7 @@ class Outcome:
     def schema(self, definitions: Definitions, *, synthetic: bool) -> Schema:
         # In the name, so that members who label differently cannot learn together.
         version = "corrected-v1" if definitions.corrected else "xie2022"
+        columns = DEPARTURE_FEATURES if self.at_departure else TRIAGE_FEATURES
         return Schema(
             name=f"{'synthetic' if synthetic else 'mimic-iv'}-ed-{self.name}-{version}",
             label=self.label,
@@ -94,15 +121,18 @@ class Outcome:
             label_time=self.label_time,
             label_delay=parse_duration(self.delay),
             synthetic=synthetic,
-            columns=DEPARTURE_FEATURES if self.at_departure else TRIAGE_FEATURES,
+            columns=columns,
+            label_title=self.title,
+            class_titles={"0": "No", "1": "Yes"},
+            titles={name: Titles(title=_TITLES[name]) for name in columns},
         )
 
 
 # Patients who wait for a bed are the last to leave the ED.
-HOSPITALIZATION = Outcome("hospitalization", "outcome_hospitalization", "3d")
+HOSPITALIZATION = Outcome("hospitalization", "Admitted to hospital", "outcome_hospitalization", "3d")
 # A transfer is known in hours, but that a patient survived is known only at discharge.
-CRITICAL = Outcome("critical", "outcome_critical", "30d")
-REVISIT = Outcome("revisit", "outcome_ed_revisit_3d", "3d", at_departure=True)
+CRITICAL = Outcome("critical", "Intensive care or death", "outcome_critical", "30d")
+REVISIT = Outcome("revisit", "Return within 3 days", "outcome_ed_revisit_3d", "3d", at_departure=True)
 OUTCOMES = (HOSPITALIZATION, CRITICAL, REVISIT)
 
 

@@ -216,6 +216,16 @@ def from_texts(texts: Iterable[str]) -> Any:
     return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded)))
 
 
+def without_nulls(texts: Any) -> Any:
+    """A new array with the empty text for each null."""
+    empty = from_texts([""])
+    return pa.concat_arrays([pc.fill_null(texts, empty[0]) if texts.null_count else texts])
+
+
+def text_bytes(texts: Any) -> int:
+    return int(pc.sum(pc.binary_length(texts)).as_py() or 0)
+
+
 def truths(array: Any) -> NDArray[np.bool_]:
     return to_numpy(array.cast(pa.uint8()), np.uint8, 0).astype(bool)
 

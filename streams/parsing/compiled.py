@@ -4,7 +4,7 @@ The schema and the kind of file settle such cells, and never another row: the pr
 record to be read the same whoever else is in the file. Other rows can only hold the file, or suggest a key.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from wardmesh.streams.checked import Purpose, Quality
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.mapping.units import Conversion
 from wardmesh.streams.parsing import columns
 from wardmesh.streams.parsing.cells import (
     AMBIGUOUS,
@@ -22,47 +23,149 @@ from wardmesh.streams.parsing.cells import (
     ChoiceReader,
     NumberReader,
     reader_for,
+    spelling,
 )
+from wardmesh.streams.parsing.codes import CodeReader
 from wardmesh.streams.parsing.columns import Cells
+from wardmesh.streams.parsing.mapped import (
+    RecodedReader,
+    Recoding,
+    as_recorded,
+    converted,
+    joined,
+    joined_times,
+    part_of,
+)
 from wardmesh.streams.parsing.plausibility import UnitCheck
-from wardmesh.streams.parsing.tables import KeyedRows, RawTable, field_names, locate
+from wardmesh.streams.parsing.tables import (
+    Block,
+    KeyedRows,
+    RawTable,
+    field_names,
+    fields,
+    locate,
+    locate_fields,
+    source_names,
+)
+from wardmesh.streams.parsing.terms import TextReader
 from wardmesh.streams.parsing.times import dates_possible
 from wardmesh.streams.records import OTHER, Values
-from wardmesh.streams.schema import Category, Column, Number, Schema, derive, fold
+from wardmesh.streams.schema import Category, Codes, Column, Number, Schema, Text, derive, fold
 
-_EITHER_DECIMAL = 'set decimal = "," or "." in the schema'
+_EITHER_DECIMAL = 'set decimal = "," or "." in the {}'
 _ANY_DATES = (
-    'set dates = "day-first" or "month-first" in the schema, or for a plain number "spreadsheet", "sas", '
+    'set dates = "day-first" or "month-first" in the {}, or for a plain number "spreadsheet", "sas", '
     '"stata", "days" or "seconds"'
 )
-_SUGGESTED = 'set {} = "{}" in the schema, as the rest of the file suggests'
+_SUGGESTED = 'set {} = "{}" in the {}, as the rest of the file suggests'
+
+
+Places = dict[str, tuple[int, ...]]
+"""For each of the schema's names that is read, the places of its sources."""
 
 
 class CompiledSchema:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.blanks = Blanks(schema.missing)
-        self.readers = {name: reader_for(column, self.blanks) for name, column in schema.columns.items()}
+        self.mapped = {
+            name: schema.mapping_of(name) for name in schema.mapping.columns.keys() & fields(schema)
+        }
+        self._blanks = {n: Blanks([*schema.missing, *e.missing]) for n, e in self.mapped.items() if e.missing}
+        self._conversions: dict[str, Conversion] = {}
+        self._recodings: dict[str, Recoding] = {}
+        own = {name: self._as_recorded(name, column) for name, column in schema.columns.items()}
+        self.as_recorded = schema.model_copy(update={"columns": own})
+        """The schema in the hospital's units."""
+        self.readers = {name: self._reader(name, column) for name, column in own.items()}
+        self.flags: dict[str, list[str]] = {}
+        """Of each `codes` or `text` column."""
+        for name in schema.columns:
+            if source := schema.list_of(name):
+                self.flags.setdefault(source, []).append(name)
+        self.lists = {
+            name: CodeReader(column, self.blanks_of(name), schema.mapping_of(name).icd)
+            if isinstance(column, Codes)
+            else TextReader(column, self.blanks_of(name))
+            for name, column in schema.recorded.items()
+            if isinstance(column, Codes | Text)
+        }
         classes = {name: code for code, name in enumerate(schema.classes)}
         mapped = {raw: classes[name] for raw, name in schema.label_map.items()}
-        self.label = ChoiceReader(classes | mapped, self.blanks)
+        self.label = self._recoded(schema.label, ChoiceReader(classes | mapped, self.blanks))
+        listing = "its `values` in the mapping" if schema.mapping.columns else "the schema's label_map"
         self.unknown_label = (
-            f"the label {schema.label!r} is none of {_some(list(schema.classes))}; "
-            "correct it, or add it to the schema's label_map"
+            f"the label {schema.sources(schema.label)[0]!r} is none of {_some(list(schema.classes))}; "
+            f"correct it, or add it to {listing}"
         )
-        self.keyed = KeyedRows(schema, field_names(schema))
-        self.places = {name: place for place, name in enumerate(self.keyed.names)}
+        # Where a list is not given its flags may be, as in what `check --print` writes.
+        self._names = [*fields(schema), *(flag for flags in self.flags.values() for flag in flags)]
+        self.keyed = KeyedRows(schema, source_names(schema, self._names))
+        at = {spelling(name): place for place, name in enumerate(self.keyed.names)}
+        self.places: Places = {n: tuple(at[spelling(s)] for s in schema.sources(n)) for n in self._names}
         ranges = [c.range if isinstance(c, Number) else (-np.inf, np.inf) for c in schema.columns.values()]
         with np.errstate(over="ignore"):
             self._low, self._high = np.array(ranges, np.float32).T
         self._replacements = np.array(
             [_replacement(column) for column in schema.columns.values()], np.float32
         )
-        self._derived = [place for place, name in enumerate(schema.columns) if name in schema.derived]
+        self._order = {name: place for place, name in enumerate(schema.columns)}
+        self._derived = [self._order[name] for name, rule in schema.derived.items() if not rule.match]
+
+    def _as_recorded(self, name: str, column: Column) -> Column:
+        if not (isinstance(column, Number) and (entry := self.mapped.get(name))):
+            return column
+        try:
+            conversion = entry.conversion_to(column.unit)
+        except ValueError as error:  # An older model may have had this column in another unit.
+            raise InputError(f"the mapping of {name!r}: {error}") from None
+        if conversion != Conversion():
+            self._conversions[name] = conversion
+        if entry.values:
+            self._recodings[name] = Recoding.to_numbers(entry.values)
+        return as_recorded(column, entry)
+
+    def _reader(self, name: str, column: Column) -> NumberReader | Callable[[object], float]:
+        reader = reader_for(column, self.blanks_of(name))
+        return reader if isinstance(reader, NumberReader) else self._recoded(name, reader)
+
+    def _recoded(self, name: str, reader: ChoiceReader) -> Callable[[object], float]:
+        entry = self.mapped.get(name)
+        return RecodedReader(reader, entry) if entry and (entry.values or entry.missing) else reader
+
+    def blanks_of(self, name: str) -> Blanks:
+        return self._blanks.get(name, self.blanks)
+
+    def cells(self, places: Places, block: Block) -> dict[str, Cells]:
+        """One column of cells for each of the schema's names, still in the hospital's units and codes."""
+        cells = {name: block.cells[at[0]] for name, at in places.items()}
+        for name in self.lists.keys() & places:
+            cells[name] = joined([block.cells[place] for place in places[name]], "\n")
+        for name in self.mapped.keys() & places:
+            if len(places[name]) > 1 and name not in self.lists:
+                cells[name] = joined_times([block.cells[place] for place in places[name]])
+            if self.mapped[name].part:
+                cells[name] = part_of(cells[name], self.mapped[name], self.blanks_of(name))
+            if name in self._recodings:
+                cells[name] = self._recodings[name].column(cells[name])
+        return cells
 
     def read(self, name: str, cell: object) -> float:
         reader = self.readers[name]
         return reader(cell, self.schema.decimal) if isinstance(reader, NumberReader) else reader(cell)
+
+    def finish(self, raw: Values, cells: Mapping[str, Cells], absent: frozenset[str]) -> None:
+        """In `raw`, which has a row for each column, convert the units and set the flags of lists."""
+        for name, conversion in self._conversions.items():
+            if name in cells:
+                raw[self._order[name]] = converted(raw[self._order[name]], conversion)
+        for name, reader in self.lists.items():
+            if name in cells:
+                for flag, found in zip(self.flags[name], reader(cells[name]), strict=True):
+                    if flag in cells:
+                        np.copyto(raw[self._order[flag]], found, where=~np.isnan(found))
+                    elif flag not in absent:
+                        raw[self._order[flag]] = found
 
     def clean(
         self, values: Values, unit_check: UnitCheck | None
@@ -85,34 +188,50 @@ class CompiledSchema:
         counts = zip(self.readers, missing.tolist(), outside.tolist(), unknown.tolist(), strict=True)
         return {name: Quality(len(values), *three) for name, *three in counts}, doubtful
 
-    def bind(self, table: RawTable, absent: frozenset[str], purpose: Purpose) -> dict[str, int]:
-        """The place in `table` of each column to read."""
-        schema = self.schema
-        places = locate([name for name in self.keyed.names if name not in absent], table)
-        features = [name for name in schema.recorded if name not in absent]
-        needed = features
+    def locate(self, table: RawTable, absent: frozenset[str] = frozenset()) -> Places:
+        return locate_fields(self.schema, [name for name in self._names if name not in absent], table)
+
+    def lacking(self, places: Places, absent: frozenset[str] = frozenset()) -> list[str]:
+        """The recorded columns that are not among `places`, and not declared absent."""
+        there = places.keys() | absent
+        return [n for n in self.schema.recorded if n not in there and not there >= {*self.flags.get(n, [n])}]
+
+    def bind(self, table: RawTable, absent: frozenset[str], purpose: Purpose) -> Places:
+        schema, places = self.schema, self.locate(table, absent)
+        lacking = self.lacking(places, absent)
         if purpose == "learn":
-            if schema.id in places and schema.label in places and not places.keys() & set(features):
+            if schema.id in places and schema.label in places and not self.has_features(places):
                 return places
             # Without an id no label can follow, and without the patient the privacy guarantee fails.
             keys = (schema.id or schema.label, schema.patient, None if schema.time in absent else schema.time)
-            needed = [*filter(None, keys), *features]
-        if lacking := [name for name in needed if name not in places]:
+            lacking = [*(name for name in keys if name and name not in places), *lacking]
+        if lacking:
             raise InputError(f"{table.source}: {self._explain(lacking, places, table)}")
         return places
 
-    def _explain(self, lacking: list[str], places: dict[str, int], table: RawTable) -> str:
+    def has_features(self, places: Places) -> bool:
+        return any(name in self.readers or name in self.lists for name in places)
+
+    def _explain(self, lacking: list[str], places: Places, table: RawTable) -> str:
+        schema, sources = self.schema, source_names(self.schema, lacking)
+        whose = "mapping" if self.mapped else "schema"
         if not places:
             return (
-                f"no row near the top names any of the schema's columns ({_some(lacking)}); "
-                "if the file has no header, list its columns under `header` in the schema"
+                f"no row near the top names any of the {whose}'s columns ({_some(sources)}); if the file has "
+                f"no header, list its columns under `header` in the {whose}"
+                + ", and if it has names of its own, see `wardmesh mapping draft`"
+                * (not self.mapped)
             )
-        spare = {fold(name) for place, name in enumerate(table.names) if place not in places.values()}
-        near = get_close_matches(fold(lacking[0]), spare, n=1)
-        remedy = f"if {near[0]!r} is meant, rename it" if near else "add it to the export"
-        if lacking[0] in self.schema.columns:
+        found = locate(field_names(schema), table)
+        sources = [name for name in sources if name not in found] or sources
+        spare = {fold(name) for place, name in enumerate(table.names) if place not in found.values()}
+        near = get_close_matches(fold(sources[0]), spare, n=1)
+        remedy = f"if {near[0]!r} is meant, rename it or map it" if near else "add it to the export"
+        if schema.mapping_of(lacking[0]).sources:
+            remedy = f"the mapping reads {lacking[0]!r} from it, so correct the export or the mapping"
+        if lacking[0] in schema.recorded:
             remedy += "; a column that this hospital never records goes under `absent` in its node.toml"
-        return f"no column {_some(lacking)}; {remedy}"
+        return f"no column {_some(sources)}; {remedy}"
 
 
 _latest: list[CompiledSchema] = []
@@ -141,8 +260,10 @@ def _some(names: list[str]) -> str:
 class Conventions:
     """For one table, or without one for the rows of a message."""
 
-    def __init__(self, rules: CompiledSchema, places: Mapping[str, int], table: RawTable | None) -> None:
-        self._rules, self._places, self._table = rules, places, table
+    def __init__(self, rules: CompiledSchema, places: Places, table: RawTable | None) -> None:
+        self._rules, self._table = rules, table
+        self._places = {name: at[0] for name, at in places.items()}
+        self._whose = "mapping" if rules.mapped else "schema"
         self._settled: dict[str, tuple[str | None, bool]] = {}
 
     def numbers(self, name: str, reader: NumberReader, cells: Cells) -> NDArray[np.float32]:
@@ -159,12 +280,14 @@ class Conventions:
 
     def decimal_remedy(self, name: str) -> str:
         mark = self._table and suggest_decimal(self._marks, self._table)
-        remedy = _SUGGESTED.format("decimal", mark) if mark else _EITHER_DECIMAL
+        remedy = (
+            _SUGGESTED.format("decimal", mark, self._whose) if mark else _EITHER_DECIMAL.format(self._whose)
+        )
         return f"{name!r} holds a number that reads two ways, as 1,234 and 1.234 do; {remedy}"
 
     def dates_remedy(self, name: str) -> str:
-        dates = self._table and suggest_dates(self._table, self._places[name], self._rules.blanks)
-        remedy = _SUGGESTED.format("dates", dates) if dates else _ANY_DATES
+        dates = self._table and suggest_dates(self._table, self._places[name], self._rules.blanks_of(name))
+        remedy = _SUGGESTED.format("dates", dates, self._whose) if dates else _ANY_DATES.format(self._whose)
         return f"{name!r} holds a date that reads two ways, as 01/02/2024 and 23460 do; {remedy}"
 
     def _settle(

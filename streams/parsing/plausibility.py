@@ -1,19 +1,18 @@
 """Detects a feature or an outcome that is in another unit or coding than the schema's."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.mapping.units import contradicts, unit_named
 from wardmesh.streams.parsing import columns
 from wardmesh.streams.parsing.cells import UNKNOWN, as_written
 from wardmesh.streams.records import UNLABELLED, Records, Values
-from wardmesh.streams.schema import Category, Column, Number, Schema, fold
+from wardmesh.streams.schema import Category, Column, Number, Schema
 
 NEARLY_ALL = 0.9
 _FEWEST = 5
@@ -21,52 +20,6 @@ _FEWEST_IF_ALL = 3
 _FEWEST_OTHERS = 50
 _LEAST_SHARE_OF_ROWS = 0.05
 _HIGH_PERCENTAGE = 20
-
-Unit = tuple[Fraction, frozenset[tuple[str, int]]]
-"""A scale, and the power of each base unit."""
-
-_PREFIXES = {"": 0, "k": 3, "kilo": 3, "d": -1, "c": -2, "centi": -2, "m": -3, "milli": -3}
-_PREFIXES |= {"μ": -6, "u": -6, "mc": -6, "micro": -6, "n": -9, "nano": -9, "p": -12, "f": -15}
-_METRIC = {
-    "g": "g gm gram gramme",
-    "l": "l liter litre",
-    "m": "m meter metre",
-    "mol": "mol mole",
-    "eq": "eq val",
-    "u": "u iu unit",
-    "kat": "kat",
-    "osm": "osm osmol",
-    "pa": "pa",
-    "s": "s sec second",
-}
-_OTHERS = {
-    "%": "% percent percentage pct",
-    "degc": "°c oc c degc cel celsius degreec degreesc degreescelsius",
-    "degf": "°f of f degf fahrenheit degreef degreesf degreesfahrenheit",
-    "mmhg": "mmhg torr",
-    "cmh2o": "cmh2o",
-    "min": "min minute",
-    "h": "h hr hour",
-    "d": "d day",
-    "wk": "wk week",
-    "mo": "mo month",
-    "yr": "a y yr year",
-    "lb": "lb pound lb_av",
-    "oz": "oz ounce",
-    "in": "in inch inches in_i",
-    "ft": "ft foot feet",
-    "": "1 beat breath cell count fraction",
-}
-_ATOMS = {
-    prefix + spelt: (power, base)
-    for prefix, power in _PREFIXES.items()
-    for base, spellings in _METRIC.items()
-    for spelt in spellings.split()
-} | {spelt: (0, base) for base, spellings in _OTHERS.items() for spelt in spellings.split()}
-_ATOMS |= {"": (0, ""), "k": (3, ""), "thou": (3, ""), "mm3": (-6, "l"), "cumm": (-6, "l")}
-_TERM = re.compile(r"(?:[x×*]?10(?:\^|\*{1,2}|e)?(\d{1,2}))?(.*?)(?:\^?(2))?")
-_BRACKETED = re.compile(r".*[(\[](.+)[)\]]")
-_LONGEST = 80
 
 
 class Held(InputError):
@@ -181,35 +134,3 @@ def _fault(column: Column, out_of_range: bool) -> str:
         f"outside the range {column.range[0]:g} to {column.range[1]:g}{unit}; convert the column if it is in "
         'another unit, or list a code for "not measured" under `missing` in the schema'
     )
-
-
-def unit_named(text: str) -> str | None:
-    """The part of `text` that is a unit which we know. It may stand in brackets, after other words."""
-    bracketed = _BRACKETED.fullmatch(text[:_LONGEST])
-    return next((part for part in (text, *(bracketed.groups() if bracketed else ())) if _parse(part)), None)
-
-
-def contradicts(text: str, unit: str) -> bool:
-    """Whether `text` names a unit, and another than `unit`."""
-    named = unit_named(text)
-    return named is not None and _parse(named) != _parse(unit_named(unit) or unit)
-
-
-def _parse(text: str) -> Unit | None:
-    if len(text) > _LONGEST:
-        return None
-    text = re.sub(r"\bper\b", "/", re.sub(r"\b(b|br|r)pm\b", "/min", fold(text).removeprefix("in ")))
-    text = re.sub(r"\{.*?\}|[][() ]|\.$", "", text)
-    text = text.replace("g%", "g/dl")
-    if text in ("n/a", "n/d") or not re.search(r"[^\d/]", text):
-        return None
-    scale, powers = Fraction(1), Counter[str]()
-    for place, term in enumerate(text.split("/")):
-        parts = _TERM.fullmatch(term)
-        atom = parts and (_ATOMS.get(parts[2]) or _ATOMS.get(parts[2].removesuffix("s")))
-        if not (parts and atom):
-            return None
-        power = (-1 if place else 1) * int(parts[3] or 1)
-        scale *= Fraction(10) ** ((atom[0] + int(parts[1] or 0)) * power)
-        powers[atom[1]] += power
-    return scale, frozenset((base, power) for base, power in powers.items() if base and power)

@@ -81,10 +81,29 @@ def header_key(name: str) -> str:
     return spelling(name).replace("_", "").replace(" ", "")
 
 
-def field_names(schema: Schema) -> list[str]:
-    """Every column that the schema names."""
+def fields(schema: Schema) -> list[str]:
+    """What a record has, by the schema's names."""
     keys = (schema.id, schema.patient, schema.time, *schema.recorded, schema.label, schema.label_time)
     return list(dict.fromkeys(name for name in keys if name))
+
+
+def source_names(schema: Schema, names: Iterable[str]) -> list[str]:
+    """The hospital's own columns that these are read from, each once."""
+    return list({spelling(source): source for name in names for source in schema.sources(name)}.values())
+
+
+def field_names(schema: Schema) -> list[str]:
+    """Every column that is read, by the hospital's names."""
+    return source_names(schema, fields(schema))
+
+
+def locate_fields(schema: Schema, names: Collection[str], table: RawTable) -> dict[str, tuple[int, ...]]:
+    """For each of the schema's names, the places of its sources, if the table has them all."""
+    places = {spelling(name): place for name, place in locate(source_names(schema, names), table).items()}
+    keys = {name: list(map(spelling, schema.sources(name))) for name in names}
+    return {
+        name: tuple(map(places.__getitem__, each)) for name, each in keys.items() if places.keys() >= {*each}
+    }
 
 
 def locate(wanted: Collection[str], table: RawTable) -> dict[str, int]:
@@ -138,7 +157,8 @@ class KeyedRows:
         self.names = names
         self._places = {header_key(name): place for place, name in enumerate(names)}
         self._exact = {spelling(name): place for place, name in enumerate(names)}
-        self._features = {self.place(name) for name in (schema.columns if schema else names)} - {None}
+        features = source_names(schema, [*schema.recorded, *schema.columns]) if schema else names
+        self._features = set(map(self.place, features)) - {None}
         self._layout = lru_cache(maxsize=256)(self._lay_out)
 
     def place(self, key: object) -> int | None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,13 +13,14 @@ from numpy.typing import NDArray
 from wardmesh.streams.checked import Checked, Purpose, Refusal
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.parsing import columns
-from wardmesh.streams.parsing.cells import AMBIGUOUS, UNKNOWN, NumberReader, as_written
+from wardmesh.streams.parsing.causes import with_cause
+from wardmesh.streams.parsing.cells import AMBIGUOUS, UNKNOWN, NumberReader, as_written, identifier
 from wardmesh.streams.parsing.columns import Cells
-from wardmesh.streams.parsing.compiled import CompiledSchema, Conventions, compile_schema
-from wardmesh.streams.parsing.plausibility import UnitCheck, require_every_class, require_same_units
+from wardmesh.streams.parsing.compiled import CompiledSchema, Conventions, Places, compile_schema
+from wardmesh.streams.parsing.plausibility import Held, UnitCheck, require_every_class, require_same_units
 from wardmesh.streams.parsing.tables import Block, RawTable, locate
 from wardmesh.streams.parsing.times import AMBIGUOUS_TIME, NO_TIME, UNKNOWN_TIME
-from wardmesh.streams.records import UNLABELLED, Records, Values
+from wardmesh.streams.records import UNLABELLED, Records, Values, spell_value
 from wardmesh.streams.schema import Schema
 
 if TYPE_CHECKING:
@@ -43,8 +45,13 @@ def check_rows(
 ) -> Checked:
     """Check rows as JSON gives them. Each is read on its own, and a field left out is missing."""
     rules = compile_schema(schema)
-    places = {name: place for name, place in rules.places.items() if name not in absent}
-    validator = _Validator(rules, places, purpose)
+    absent = schema.with_flags(absent)
+    unread = absent
+    if rules.flags:  # Few records bring a list's flags, and there may be hundreds.
+        given = set(map(rules.keyed.place, {key for row in rows if isinstance(row, Mapping) for key in row}))
+        unread |= {f for flags in rules.flags.values() for f in flags if rules.places[f][0] not in given}
+    places = {name: at for name, at in rules.places.items() if name not in unread}
+    validator = _Validator(rules, places, absent, purpose)
     return Checked.concat([validator.check(block, {}) for block in rules.keyed.blocks(enumerate(rows, 1))])
 
 
@@ -65,14 +72,20 @@ def check_frame(
 def check_table(
     table: RawTable, schema: Schema, absent: frozenset[str], purpose: Purpose, extra: Sequence[str]
 ) -> Iterator[Checked]:
-    """At least one chunk. A fault of the whole table is raised before the last chunk is given."""
-    rules = compile_schema(schema)
+    """At least one chunk. A fault of the whole table is raised before the last chunk is given.
+
+    `extra` may have the schema's names or the table's own. To predict, the id among them is optional.
+    """
+    rules, absent = compile_schema(schema), schema.with_flags(absent)
     places = rules.bind(table, absent, purpose)
-    extra_places = locate(extra, table)
-    if lacking := [name for name in extra if name not in extra_places]:
+    extra_places = locate(extra, table) | {name: places[name][0] for name in extra if name in places}
+    optional = schema.id if purpose == "predict" else None
+    if optional and optional not in places:
+        extra_places.pop(optional, None)
+    if lacking := [name for name in extra if name not in extra_places and name != optional]:
         raise InputError(f"{table.source}: there is no column {lacking[0]!r}; check its spelling")
-    validator = _Validator(rules, places, purpose, table)
-    wanted = sorted({*places.values(), *extra_places.values()})
+    validator = _Validator(rules, places, absent, purpose, table)
+    wanted = sorted({*chain(*places.values()), *extra_places.values()})
     previous, rows, refused, labels = None, 0, 0, Counter[int]()
     for block in (part for whole in table.blocks(wanted) for part in whole.parts(len(schema.columns))):
         checked = validator.check(block, extra_places)
@@ -87,7 +100,10 @@ def check_table(
         if previous is not None:
             yield previous
         previous = checked
-    validator.unit_check.conclude(table.source)
+    try:
+        validator.unit_check.conclude(table.source)
+    except Held as held:
+        raise with_cause(held, rules, places, table) from None
     if purpose == "learn":
         require_every_class(schema, labels, table.source)
     no_rows = Block({place: [] for place in wanted}, np.empty(0, np.int64))
@@ -98,13 +114,18 @@ class _Validator:
     """One pass over one source. No row affects how another is read, but a `table` may be held whole."""
 
     def __init__(
-        self, rules: CompiledSchema, places: dict[str, int], purpose: Purpose, table: RawTable | None = None
+        self,
+        rules: CompiledSchema,
+        places: Places,
+        absent: frozenset[str],
+        purpose: Purpose,
+        table: RawTable | None = None,
     ) -> None:
         self._rules, self._schema, self._places = rules, rules.schema, places
         self._learning = purpose == "learn"
         self._source, self._table = table.source if table else "records", table
         self._conventions = Conventions(rules, places, table)
-        self._featureless = not any(name in places for name in self._schema.columns)
+        self._absent, self._featureless = absent, not rules.has_features(places)
 
     @cached_property
     def unit_check(self) -> UnitCheck:
@@ -114,11 +135,11 @@ class _Validator:
         if block.broken and not self._learning:
             first = block.broken[0]
             raise InputError(f"{self._source}: row {first.row}: {first.reason}; mend or remove that row")
-        cells = {name: block.cells[place] for name, place in self._places.items()}
+        cells = self._rules.cells(self._places, block)
         faults: _Faults = {}
         records = self._records(cells, block, faults)
         if self._table:
-            require_same_units(self._schema, records, cells, block.rows, self._source)
+            require_same_units(self._rules.as_recorded, records, cells, block.rows, self._source)
         extra = {name: columns.each(block.cells[at], as_written, object) for name, at in further.items()}
         late, refused = Records.empty(self._schema), block.broken
         if self._learning:
@@ -126,19 +147,35 @@ class _Validator:
             if late_rows.any():
                 late = records[late_rows]
             if bad.any():
-                refused = sorted([*refused, *_refusals(block, cells, faults, bad)], key=lambda one: one.row)
+                refused = sorted(
+                    [*refused, *self._refusals(block, records, faults, bad)], key=lambda one: one.row
+                )
             if not kept.all():
                 records, extra = records[kept], {name: column[kept] for name, column in extra.items()}
         quality, doubtful = self._rules.clean(records.values, self.unit_check if self._table else None)
+        for name in extra.keys() & self._rules.mapped.keys() & self._schema.columns.keys() & cells.keys():
+            extra[name] = self._as_read(name, records.values)
         return Checked(records, late, refused, quality, doubtful, extra, block.progress)
+
+    def _as_read(self, name: str, values: Values) -> NDArray[np.object_]:
+        """A mapped column as text in the schema's terms, so that all hospitals' texts compare."""
+        column = self._schema.columns[name]
+        distinct, places = np.unique(values[:, list(self._schema.columns).index(name)], return_inverse=True)
+        spelt = [spell_value(column, value) for value in distinct.tolist()]
+        return np.array([as_written(int(c) if isinstance(c, bool) else c) for c in spelt], object)[places]
 
     def _features(self, cells: Mapping[str, Cells], block: Block, faults: _Faults) -> Values:
         """The values, which may still be `UNKNOWN`, `AMBIGUOUS` or out of range."""
+        raw = self._by_column(cells, block, faults)
+        self._rules.finish(raw, cells, self._absent)
+        return np.ascontiguousarray(raw.T)
+
+    def _by_column(self, cells: Mapping[str, Cells], block: Block, faults: _Faults) -> Values:
         readers = self._rules.readers
         if self._table is None and len(block.rows) == 1:  # For one live prediction, Python is quicker.
             row = [self._rules.read(name, cells[name][0]) if name in cells else np.nan for name in readers]
             if AMBIGUOUS not in row:
-                return np.array([row], np.float32)
+                return np.array(row, np.float32)[:, None]
         raw = np.empty((len(readers), len(block.rows)), np.float32)
         for place, (name, reader) in enumerate(readers.items()):
             if name not in cells:
@@ -149,7 +186,7 @@ class _Validator:
                 self._note_ambiguous(ambiguous, name, self._conventions.decimal_remedy, block, faults)
             else:
                 raw[place] = columns.each(cells[name], reader, np.float32)
-        return np.ascontiguousarray(raw.T)
+        return raw
 
     def _records(self, cells: Mapping[str, Cells], block: Block, faults: _Faults) -> Records:
         schema, raw = self._schema, self._features(cells, block, faults)
@@ -170,6 +207,8 @@ class _Validator:
 
     def _identifiers(self, name: str, cells: Cells, faults: _Faults) -> NDArray[np.object_]:
         texts = columns.identifiers(cells, self._rules.blanks)
+        for code in self._schema.mapping_of(name).missing:
+            texts[texts == identifier(code)] = ""
         reason = f"{name!r} is no identifier, or is a long number that has lost digits; export it as text"
         faults[reason] = lost = np.equal(texts, np.array(None))
         texts[lost] = ""
@@ -178,7 +217,7 @@ class _Validator:
     def _times(self, name: str, cells: Cells, block: Block, faults: _Faults) -> NDArray[np.datetime64]:
         # SAS and Stata export CSV and xlsx, where their seconds since 1960 would pass for Unix time.
         unix = not (self._learning and self._table and self._table.localized)
-        micros = columns.times(cells, self._rules.blanks, self._schema.dates, unix)
+        micros = columns.times(cells, self._rules.blanks_of(name), self._schema.dates, unix)
         if self._learning:
             ambiguous = micros == AMBIGUOUS_TIME
             self._note_ambiguous(ambiguous, name, self._conventions.dates_remedy, block, faults)
@@ -210,17 +249,26 @@ class _Validator:
         empty[empty] = ~np.isfinite(records.values[empty]).any(axis=1)
         return ~(bad | bare | empty), bare & labelled & ~bad, bad
 
-
-def _refusals(block: Block, cells: Mapping[str, Cells], faults: _Faults, bad: _Mask) -> list[Refusal]:
-    reasons = list(faults)
-    firsts = np.argmax([rows[bad] for rows in faults.values()], axis=0)
-    raw = zip(*(columns.pick(column, bad) for column in cells.values()), strict=True)
-    keyed = block.featureless is not None  # Such a row has only the fields that it names.
-    return [
-        Refusal(
-            int(row),
-            reasons[first],
-            {name: cell for name, cell in zip(cells, values, strict=True) if cell is not None or not keyed},
-        )
-        for row, first, values in zip(block.rows[bad], firsts, raw, strict=True)
-    ]
+    def _refusals(self, block: Block, records: Records, faults: _Faults, bad: _Mask) -> list[Refusal]:
+        """In the hospital's own terms, to be corrected and sent again. A list is kept only as its flags."""
+        rules, cells = self._rules, dict[str, Sequence[object]]()
+        for name, places in self._places.items():
+            if name not in rules.lists:
+                for source, place in zip(self._schema.sources(name), places, strict=True):
+                    cells[source] = columns.pick(block.cells[place], bad)
+        flags = {flag for name in rules.lists.keys() & self._places for flag in rules.flags[name]}
+        for name, values in zip(self._schema.columns, records.values[bad].T, strict=True):
+            if name in flags:
+                cells[name] = [int(value) if value in (0, 1) else None for value in values.tolist()]
+        reasons, firsts = list(faults), np.argmax([rows[bad] for rows in faults.values()], axis=0)
+        keyed = block.featureless is not None  # Such a row has only the fields that it names.
+        return [
+            Refusal(
+                int(row),
+                reasons[first],
+                {name: cell for name, cell in zip(cells, raw, strict=True) if cell is not None or not keyed},
+            )
+            for row, first, raw in zip(
+                block.rows[bad], firsts, zip(*cells.values(), strict=True), strict=True
+            )
+        ]

@@ -129,7 +129,7 @@ class StateStore:
                 setup.consortium.seed,
                 self.budget,
                 setup.consortium.settings,
-                setup.config.intake.absent & schema.columns.keys(),
+                setup.absent & schema.columns.keys(),
             )
         )
 

@@ -2,6 +2,7 @@ import { ask } from "./api.js";
 import { badge, card, empty, html, note, slot, table } from "./dom.js";
 import { NONE, count, fixed, percent } from "./format.js";
 import { shareBar } from "./plot.js";
+import { titleOf, valueTitle } from "./titles.js";
 
 const MOST_CELLS = 25;
 const NOTICEABLE = 0.1;
@@ -9,13 +10,13 @@ const NOTICEABLE = 0.1;
 export function dataPage() {
   const chooser = html("select", { onchange: () => compare().catch(() => {}) });
   const spread = slot(distribution);
-  const columns = slot((found) => quality(found, choose));
+  const columns = slot((found) => quality(found, choose, schema));
   const comparison = card(
     "Our records beside each member's synthetic ones",
     html("label", { class: "inline" }, "Column", chooser),
     spread,
   );
-  let status;
+  let status, schema;
 
   function choose(name) {
     chooser.value = name;
@@ -25,18 +26,20 @@ export function dataPage() {
 
   async function compare() {
     const found = await ask(`v1/distribution?${new URLSearchParams({ column: chooser.value })}`);
-    if (found.column === chooser.value) spread.show({ ...found, ours: status.name });
+    const cells = found.cells.map((cell) => valueTitle(schema, found.column, cell));
+    if (found.column === chooser.value) spread.show({ ...found, cells, ours: status.name });
   }
 
   async function refresh(latest) {
     status = latest;
+    schema = await ask("v1/schema");
     const found = await ask("v1/columns");
     columns.show(found);
     const offered = new Set([...chooser.options].map((option) => option.value));
     chooser.append(
       ...found
         .filter(({ name }) => !offered.has(name))
-        .map(({ name }) => html("option", { value: name }, name)),
+        .map(({ name }) => html("option", { value: name }, titleOf(schema, name))),
     );
     await compare();
   }
@@ -90,7 +93,7 @@ function distribution({ cells, lately, before, synthetic, ours }) {
   ];
 }
 
-function quality(columns, choose) {
+function quality(columns, choose, schema) {
   if (columns.every((each) => each.missing == null && !each.received)) {
     return empty(
       "No records yet",
@@ -106,7 +109,11 @@ function quality(columns, choose) {
   const rows = columns
     .toSorted((a, b) => concern(b) - concern(a))
     .map((each) => [
-      html("button", { class: "link", type: "button", onclick: () => choose(each.name) }, each.name),
+      html(
+        "button",
+        { class: "link", type: "button", title: each.name, onclick: () => choose(each.name) },
+        titleOf(schema, each.name),
+      ),
       percent(each.missing),
       misfits(each, "out_of_range"),
       misfits(each, "unknown"),

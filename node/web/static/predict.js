@@ -2,6 +2,7 @@ import { Refused, ask } from "./api.js";
 import { badge, card, empty, html, note, slot } from "./dom.js";
 import { counted, percent, signed } from "./format.js";
 import { shareBar } from "./plot.js";
+import { listOf, own, titleOf, valueTitle } from "./titles.js";
 
 export function predictPage() {
   const record = html("div");
@@ -17,9 +18,12 @@ export function predictPage() {
       ask("v1/typical"),
     ]);
     const starts = new Map(Object.entries(typical));
-    const fields = columns
-      .filter((each) => !each.absent && !Object.hasOwn(schema.derived ?? {}, each.name))
-      .map(({ name }) => field(name, schema.columns[name], starts.get(name)));
+    const recorded = columns
+      .filter(({ name, absent }) => !absent && (listOf(schema, name) || !own(schema.derived, name)))
+      .map(({ name }) => listOf(schema, name) ?? { column: name, ...schema.columns[name] });
+    const fields = [...new Map(recorded.map((each) => [each.column, each])).values()].map((each) =>
+      field(schema, each.column, each, starts.get(each.column)),
+    );
     const ofKind = (flags) =>
       fields.filter(({ input }) => (input.type === "checkbox") === flags).map(({ label }) => label);
     const submit = async (event) => {
@@ -28,7 +32,7 @@ export function predictPage() {
         fields.map(({ name, input }) => [name, input.type === "checkbox" ? input.checked : input.value]),
       );
       result.show(
-        await ask("v1/predict", { records: [values], explain: 5 }).then(
+        await ask("v1/predict", { records: [values], explain: 5, mapped: false }).then(
           (found) => ({ ...found, schema }),
           (error) => ({ error }),
         ),
@@ -56,32 +60,35 @@ export function predictPage() {
   return { element, refresh };
 }
 
-function field(name, column, typical) {
+function field(schema, name, column, typical) {
+  const title = titleOf(schema, name);
   if (column.type === "flag") {
     const input = html("input", { type: "checkbox", checked: typical });
-    return { name, input, label: html("label", {}, input, html("span", {}, name)) };
+    return { name, input, label: html("label", {}, input, html("span", {}, title)) };
   }
   const input =
-    column.type === "number"
-      ? html("input", {
-          type: "text",
-          inputmode: "decimal",
-          value: typical,
-          placeholder: column.range.join(" to "),
-        })
-      : html(
+    column.type === "category"
+      ? html(
           "select",
           {},
           html("option", { value: "" }, "not known"),
-          column.values.map((value) => html("option", { value, selected: value === typical }, value)),
-        );
+          column.values.map((value) =>
+            html("option", { value, selected: value === typical }, valueTitle(schema, name, value)),
+          ),
+        )
+      : html("input", {
+          type: "text",
+          inputmode: column.range ? "decimal" : "text",
+          value: typical,
+          placeholder: column.range?.join(" to ") ?? (column.type === "codes" ? "a list of codes" : "in words"),
+        });
   return {
     name,
     input,
     label: html(
       "label",
       {},
-      html("span", {}, name, column.unit && html("span", { class: "soft" }, ` ${column.unit}`)),
+      html("span", {}, title, column.unit && html("span", { class: "soft" }, ` ${column.unit}`)),
       input,
     ),
   };
@@ -103,15 +110,16 @@ function answer({ error, predictions, schema, threshold, model_version: version,
     predictions;
   const reach = Math.max(...[...raised, ...lowered].map(({ effect }) => Math.abs(effect)));
   const alert = decision === explained;
+  const classTitle = (name) => valueTitle(schema, schema.label, name);
   return [
     html("p", { class: "risk" }, percent(probabilities[explained])),
-    html("p", { class: "soft" }, `probability that ${schema.label} is ${explained}`),
+    html("p", { class: "soft" }, `probability that ${titleOf(schema, schema.label)} is ${classTitle(explained)}`),
     threshold == null
       ? schema.classes.map((name) =>
           html(
             "div",
             { class: "effect" },
-            html("span", {}, name),
+            html("span", {}, classTitle(name)),
             measured("mesh", probabilities[name], percent(probabilities[name])),
           ),
         )
@@ -128,11 +136,11 @@ function answer({ error, predictions, schema, threshold, model_version: version,
       html(
         "p",
         { class: "problem" },
-        `${column} was ${problem === "unknown" ? "not understood" : "out of range"}, and counted as missing.`,
+        `${titleOf(schema, column)} was ${problem === "unknown" ? "not understood" : "out of range"}, and counted as missing.`,
       ),
     ),
-    effects("Raised it", "raised", raised, reach),
-    effects("Lowered it", "mesh", lowered, reach),
+    effects(schema, "Raised it", "raised", raised, reach),
+    effects(schema, "Lowered it", "mesh", lowered, reach),
     note(
       "Each effect is in percentage points, against this hospital's typical value. ",
       missing.length > 0 && `${counted(missing.length, "value")} missing. `,
@@ -143,15 +151,20 @@ function answer({ error, predictions, schema, threshold, model_version: version,
 
 const measured = (kind, share, text) => html("span", { class: "measured" }, shareBar(kind, share), text);
 
-const spelled = (value) =>
-  value === null ? "missing" : value === true ? "yes" : value === false ? "no" : String(value);
+const spelled = (schema, column, value) =>
+  value === null ? "missing" : value === true ? "yes" : value === false ? "no" : valueTitle(schema, column, value);
 
-function effects(title, kind, some, reach) {
+function effects(schema, title, kind, some, reach) {
   const line = ({ column, value, typical, effect }) =>
     html(
       "div",
       { class: "effect" },
-      html("span", {}, column, html("small", {}, `${spelled(value)}; typically ${spelled(typical)}`)),
+      html(
+        "span",
+        {},
+        titleOf(schema, column),
+        html("small", {}, [value, typical].map((each) => spelled(schema, column, each)).join("; typically ")),
+      ),
       measured(kind, Math.abs(effect) / reach, signed(100 * effect, 1)),
     );
   return some.length > 0 && [html("h3", {}, title), some.map(line)];

@@ -1,0 +1,1 @@
+"""How one hospital spells the schema: its names, units, codes and conventions."""

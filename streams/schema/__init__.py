@@ -1,0 +1,325 @@
+"""The public description of a consortium's records.
+
+Ranges, bins and categories come from here and never from patients: anything read from the data and then
+shared would be a leak.
+
+A `codes` or `text` column is unfolded as the file is loaded: into a flag `COLUMN.GROUP` for each group, with
+a rule under `derived` that says what sets it. Titles are gathered under `titles`. So `columns` holds only
+numbers, categories and flags, and nothing that does not bear on learning.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Self
+
+import tomlkit
+from pydantic import Field, PrivateAttr, ValidationError, field_serializer, model_validator
+
+from wardmesh.streams.documents import Duration, Name, explain, fold, is_empty, load_toml, spell_duration
+from wardmesh.streams.mapping.document import ColumnMapping, HospitalMapping, Spelling
+from wardmesh.streams.schema.columns import (
+    MAX_BINS,
+    MAX_CATEGORIES,
+    MAX_COLUMNS,
+    Category,
+    Codes,
+    Column,
+    Flag,
+    Number,
+    Text,
+    Titles,
+    Written,
+    require_unique,
+)
+from wardmesh.streams.schema.comorbidities import CONDITIONS
+from wardmesh.streams.schema.rules import Match, Points, Rule, derive
+
+__all__ = [
+    "MAX_BINS",
+    "MAX_CATEGORIES",
+    "MAX_CLASSES",
+    "MAX_COLUMNS",
+    "Category",
+    "Codes",
+    "Column",
+    "Flag",
+    "Name",
+    "Number",
+    "Points",
+    "Rule",
+    "Schema",
+    "Text",
+    "Titles",
+    "Written",
+    "derive",
+    "fold",
+    "require_unique",
+]
+
+MAX_CLASSES = 100
+
+_LISTS: dict[str, type[Codes | Text]] = {"codes": Codes, "text": Text}
+_TYPES = ("number", "category", "flag", *_LISTS)
+_AS_IT_IS = ColumnMapping()
+
+
+class Schema(Spelling):
+    """What a record holds. It keeps its name as it gains columns or categories."""
+
+    name: Name
+    label: Name
+    classes: tuple[Name, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    id: Name | None = None
+    patient: Name | None = None
+    time: Name | None = None
+    label_delay: Duration = 0.0
+    label_time: Name | None = None
+    """When each outcome became known. A replay holds the label back until then."""
+    draft: bool = False
+    """Read from patients by `schema draft`, and not yet reviewed as public by a person."""
+    synthetic: bool = False
+    """Describes made-up patients, which every table and page then says."""
+    columns: dict[Name, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
+    derived: dict[Name, Rule] = Field(default_factory=dict)
+    """Those of the columns that are worked out from others, and never read from a file."""
+    label_title: Name | None = Field(None, exclude_if=is_empty)
+    class_titles: dict[str, Name] = Field(default_factory=dict, exclude_if=is_empty)
+    titles: dict[str, Titles] = Field(default_factory=dict, exclude_if=is_empty)
+    """By column. Like the two above they are for people, and no part of the identity or the revision."""
+    _mapping: HospitalMapping = PrivateAttr(default_factory=HospitalMapping)
+    """Private, so that it is in no dump: not in the database, a file or a message."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unfold(cls, written: Any) -> Any:
+        tables = ("columns", "derived", "titles")
+        if not (isinstance(written, dict) and all(isinstance(written.get(key, {}), dict) for key in tables)):
+            return written
+        columns: dict[str, object] = {}
+        matches, titles = dict[str, Rule](), dict(written.get("titles", {}))
+        for name, column in written.get("columns", {}).items():
+            try:
+                column, title = _parted(column)
+            except ValidationError as error:
+                raise ValueError(explain(error, Codes, Text, Titles, within=("columns", name))) from None
+            except ValueError as error:
+                raise ValueError(f"columns.{name}: {error}") from None
+            if title:
+                titles[name] = title
+            flags = _matches(name, column)
+            matches |= flags
+            for each in flags or [name]:
+                if each in columns:
+                    raise ValueError(f"{each!r} is both a column and a group of another; rename one")
+                columns[each] = Flag() if flags else column
+        unfolded = {"columns": columns, "derived": matches | written.get("derived", {}), "titles": titles}
+        return written | {key: table for key, table in unfolded.items() if table}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        require_unique(self.classes, "the classes")
+        lists = {rule.match.column for rule in self.derived.values() if rule.match}
+        require_unique([*self.columns, *lists], "the columns")
+        for key in (self.id, self.patient, self.time, self.label_time):
+            require_unique(filter(None, (self.label, key)), "the label, id, patient and times")
+        features = set(map(fold, [*self.columns, *lists]))
+        for role, name in (("label", self.label), ("id", self.id), ("patient", self.patient)):
+            if name and fold(name) in features:
+                raise ValueError(f"the {role} {name!r} is also under [columns]; remove it from there")
+        for raw, mapped in self.label_map.items():
+            if mapped not in self.classes:
+                raise ValueError(f"label_map sends {raw!r} to {mapped!r}, which is not among the classes")
+        if unknown := self.class_titles.keys() - set(self.classes):
+            raise ValueError(f"class_titles: {min(unknown)!r} is not among the classes")
+        for name, column in self.written.items() if self.titles else ():
+            values = getattr(column, "values", None) or getattr(column, "flags", ())
+            if name in self.titles and (unknown := self.titles[name].titles.keys() - set(values)):
+                raise ValueError(f"columns.{name}.titles: {min(unknown)!r} is none of its values or groups")
+        # A rule may use only what stands before it, so there can be no cycle.
+        known = {name: column for name, column in self.columns.items() if name not in self.derived}
+        for name, rule in self.derived.items():
+            try:
+                if name not in self.columns:
+                    raise ValueError("declare it under [columns] too")
+                rule.check(self.columns[name], known)
+            except ValueError as error:
+                raise ValueError(f"derived.{name}: {error}") from None
+            known[name] = self.columns[name]
+        return self
+
+    @field_serializer("label_delay")
+    def _spell_delay(self, seconds: float) -> str:
+        return spell_duration(seconds)
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        return load_toml(cls, Path(path))
+
+    def to_toml(self) -> str:
+        document = tomlkit.document()
+        exclude: dict[str, Any] = {"columns": True, "titles": True}
+        exclude["derived"] = {name for name, rule in self.derived.items() if rule.match}
+        keys = self.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
+        document.update({key: value for key, value in keys.items() if value != {}})
+        document["columns"] = columns = tomlkit.table()
+        for name, column in self.written.items():
+            keys = column.model_dump(mode="json", exclude_none=True)
+            titles = self.titles.get(name, Titles()).model_dump(exclude_defaults=True)
+            if isinstance(column, Codes) and column.index:
+                keys["groups"] = keys.pop("index")
+                if titles.get("titles") == _condition_titles(column):
+                    del titles["titles"]
+            columns[name] = line = tomlkit.inline_table()
+            line.update(keys | titles)
+        return tomlkit.dumps(document)
+
+    @property
+    def written(self) -> dict[str, Written]:
+        """The columns as the schema's file has them, with each list's flags folded together again."""
+        matches = {name: rule.match for name, rule in self.derived.items() if rule.match}
+        lists: dict[str, dict[str, tuple[str, ...]]] = {}
+        found: dict[str, Written] = {}
+        for name, column in self.columns.items():
+            if not (match := matches.get(name)):
+                found[name] = column
+                continue
+            flags = lists.setdefault(match.column, {})
+            flags[name.removeprefix(f"{match.column}.")] = match.patterns
+            if match.column in found:
+                continue
+            if match.type == "text":
+                found[match.column] = Text.model_construct(terms=flags)
+            else:
+                groups = {} if match.index else flags
+                found[match.column] = Codes.model_construct(groups=groups, index=match.index)
+        return found
+
+    @property
+    def recorded(self) -> dict[str, Written]:
+        """The columns that come in records."""
+        return {name: column for name, column in self.written.items() if name not in self.derived}
+
+    def list_of(self, name: str) -> str | None:
+        """The `codes` or `text` column that this column is a flag of."""
+        rule = self.derived.get(name)
+        return rule.match.column if rule and rule.match else None
+
+    def with_flags(self, names: frozenset[str]) -> frozenset[str]:
+        """These names, and the flags of those that are `codes` or `text` columns."""
+        return names | {flag for flag in self.derived if self.list_of(flag) in names} if names else names
+
+    def title_of(self, name: str) -> str:
+        """A column's or the label's title or, if it has none, its name."""
+        if name == self.label:
+            return self.label_title or name
+        if not (source := self.list_of(name)):
+            return (name in self.titles and self.titles[name].title) or name
+        return f"{self.title_of(source)}: {self.value_title(source, name.removeprefix(f'{source}.'))}"
+
+    def value_title(self, name: str, value: str) -> str:
+        """The title of a class, a category or a group."""
+        if name == self.label:
+            return self.class_titles.get(value, value)
+        return self.titles[name].titles.get(value, value) if name in self.titles else value
+
+    @property
+    def mapping(self) -> HospitalMapping:
+        """How this hospital's records spell the schema. Empty where they spell it as it is."""
+        return self._mapping
+
+    def mapping_of(self, name: str) -> ColumnMapping:
+        return self._mapping.columns.get(name, _AS_IT_IS)
+
+    def sources(self, name: str) -> tuple[str, ...]:
+        """The hospital's own names of the columns that this one is read from. Most have one."""
+        return self.mapping_of(name).sources or (name,)
+
+    def mapped(self, mapping: HospitalMapping) -> Self:
+        """This schema for one hospital's records. `mapping.fitting.load_mapping` first checks the fit."""
+        keys = mapping.model_fields_set & Spelling.model_fields.keys()
+        schema = self.model_copy(update={key: getattr(mapping, key) for key in keys})
+        schema._mapping = mapping
+        return schema
+
+    def spelt_as(self, other: "Schema") -> Self:
+        """This schema, with all that describes one hospital's files taken from `other`."""
+        keys = [key for key in Spelling.model_fields if key != "label_map" or self.classes == other.classes]
+        schema = self.model_copy(update={key: getattr(other, key) for key in keys})
+        schema._mapping = other.mapping
+        return schema
+
+    @property
+    def identity(self) -> str:
+        """The same for every revision: members with another identity are learning something else."""
+        return f"{self.name}#{_digest([self.label, self.classes])}"
+
+    @property
+    def revision(self) -> str:
+        """Changes when a column or a category is added."""
+        columns = [(name, c.model_dump(exclude={"unit"})) for name, c in self.columns.items()]
+        return _digest(columns + [(name, rule.model_dump()) for name, rule in self.derived.items()])
+
+    def conflicts(self, other: "Schema") -> list[str]:
+        """Each difference, other than added columns or categories, that makes `other` another schema."""
+        found = [
+            f"{key} is {getattr(self, key)!r} here and {getattr(other, key)!r} there"
+            for key in ("name", "label", "classes")
+            if getattr(self, key) != getattr(other, key)
+        ]
+        for name, ours in self.columns.items():
+            theirs = other.columns.get(name, ours)
+            for key in ("type", "range", "bins", "unit") if ours.type == theirs.type else ("type",):
+                here, there = getattr(ours, key, None), getattr(theirs, key, None)
+                if here != there:
+                    found.append(f"column {name!r} has {key} {here!r} here and {there!r} there")
+            if name in other.columns and self.derived.get(name) != other.derived.get(name):
+                other_rule = (
+                    "has other codes or terms" if self.list_of(name) else "is derived by another rule"
+                )
+                found.append(f"column {name!r} {other_rule}")
+        return found
+
+    def additions(self, other: "Schema") -> list[str]:
+        """The columns and categories that this schema has and `other` lacks."""
+        found = []
+        for name, ours in self.columns.items():
+            theirs = other.columns.get(name)
+            if theirs is None:
+                found.append(f"column {name!r}")
+            elif isinstance(ours, Category) and isinstance(theirs, Category):
+                known = set(theirs.values)
+                found += [f"category {value!r} of {name!r}" for value in ours.values if value not in known]
+        return found
+
+
+def _parted(column: object) -> tuple[object, Titles | None]:
+    """A column as it is written, and apart from it its titles."""
+    if not isinstance(column, dict):
+        return column, None
+    if column.get("type") not in _TYPES:
+        raise ValueError(f"give it a type: {', '.join(_TYPES)}")
+    rest = {key: value for key, value in column.items() if key not in Titles.model_fields}
+    titles = Titles.model_validate({key: value for key, value in column.items() if key not in rest})
+    parted = _LISTS[rest["type"]].model_validate(rest) if rest["type"] in _LISTS else rest
+    if isinstance(parted, Codes) and parted.index:
+        titles = Titles(title=titles.title, titles=_condition_titles(parted) | titles.titles)
+    return parted, titles if titles != Titles() else None
+
+
+def _condition_titles(column: Codes) -> dict[str, str]:
+    return {name: CONDITIONS[name].title for name in column.flags}
+
+
+def _matches(name: str, column: object) -> dict[str, Rule]:
+    if not isinstance(column, Codes | Text):
+        return {}
+    index = column.index if isinstance(column, Codes) else None
+    return {
+        f"{name}.{group}": Rule(match=Match(column=name, type=column.type, patterns=patterns, index=index))
+        for group, patterns in column.flags.items()
+    }
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
