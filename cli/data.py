@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
@@ -57,7 +57,6 @@ def check(
     ] = False,
 ) -> None:
     """Say what is wrong with a data file, using the daemon's own reader."""
-    from wardmesh.node.store.intake.dry_run import DryRun
     from wardmesh.streams.files import read_chunks
 
     agreed = _load(schema, mapping)
@@ -68,15 +67,24 @@ def check(
         lacking = frozenset(absent or ())
         return read_chunks(file, agreed, absent=lacking, purpose="learn", distinct_patients=distinct_patients)
 
-    findings = _Findings(DryRun(agreed))
+    report(chunks, str(file), agreed, print_rows)
+
+
+def report(
+    chunks: "Callable[[], Iterator[Checked]]", source: str, schema: "Schema", print_rows: bool
+) -> None:
+    """Say what a new node would make of these rows."""
+    from wardmesh.node.store.intake.dry_run import DryRun
+
+    findings = _Findings(DryRun(schema))
     for number, chunk in enumerate(chunks()):
         findings.add(chunk)
         if print_rows:
-            _print_rows(chunk, agreed, header=number == 0)
-    if cause := findings.why_useless(agreed):
-        raise InputError(f"{file}: no usable row; {cause}")
+            _print_rows(chunk, schema, header=number == 0)
+    if cause := findings.why_useless(schema):
+        raise InputError(f"{source}: no usable row; {cause}")
     findings.rehearsal.finish(chunks)
-    findings.write(file, agreed, sys.stderr if print_rows else sys.stdout)
+    findings.write(source, schema, sys.stderr if print_rows else sys.stdout)
 
 
 def _print_rows(chunk: "Checked", schema: "Schema", header: bool) -> None:
@@ -120,13 +128,13 @@ class _Findings:
             return f"{self.reasons.total():,} refused, as in row {first.row}: {first.reason}"
         return f"{schema.label!r} is blank in every row; fill it in" if self.labels else "export it again"
 
-    def write(self, file: Path, schema: "Schema", out: TextIO) -> None:
+    def write(self, source: str, schema: "Schema", out: TextIO) -> None:
         conflicts = self.rehearsal.conflicts
         reasons = self.reasons + Counter(reason for each in conflicts for reason in each.reasons)
         records = self.rehearsal.counts["stored"]
         late_labels = self.late_labels - sum(len(each.rows) for each in conflicts if each.late)
         late = f", {late_labels:,} late labels" if late_labels else ""
-        lines = [f"{file}: {records:,} records{late}, {reasons.total():,} rows refused"]
+        lines = [f"{source}: {records:,} records{late}, {reasons.total():,} rows refused"]
         if self.labels.total():
             lines += [self._label_line(schema), *self._column_lines(schema)]
         lines += self._outcome_lines()

@@ -34,6 +34,9 @@ def predict(
     folder: NodeDir,
     file: Annotated[Path, Argument(metavar="FILE", help="Records, with or without labels.")],
     model: ModelNumber = None,
+    unmapped: Annotated[
+        bool, Option("--unmapped", help="The file has the schema's own names, units and codes.")
+    ] = False,
 ) -> None:
     """Write each row's probabilities, mesh and then alone, and its id as CSV. The daemon need not run."""
     import numpy as np
@@ -42,11 +45,13 @@ def predict(
     from wardmesh.streams.destination import private_output
     from wardmesh.streams.export import write_predictions
     from wardmesh.streams.files import read_chunks
+    from wardmesh.streams.schema import Schema
 
     setup = load_setup(folder)
     with setup.folder.open() as database:
         version = versions.load(database, model)
-    schema, both = version.schema.spelt_as(setup.schema), (version.model.mesh, version.model.alone)
+    spelling = Schema.load(setup.folder.schema) if unmapped else setup.schema
+    schema, both = version.schema.spelt_as(spelling), (version.model.mesh, version.model.alone)
     doubtful: Counter[str] = Counter()
     # A column in the wrong unit is detected only at the end of the file, so output is buffered until then.
     with tempfile.SpooledTemporaryFile(_BUFFER_BYTES) as buffer:

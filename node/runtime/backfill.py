@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from wardmesh.node.runtime import schedule
 from wardmesh.node.runtime.engine import Engine
+from wardmesh.node.runtime.sources import sql
 from wardmesh.node.setup.configuration import Setup, require_reviewed
 from wardmesh.node.setup.folder import InUse
 from wardmesh.node.store import clock, facts
@@ -22,7 +23,8 @@ WATCH_S = 0.5
 Progress = Callable[[float], None]
 
 
-def store_history(database: Database, setup: Setup, path: Path, progress: Progress) -> Receipt:
+def store_history(database: Database, setup: Setup, path: Path | None, progress: Progress) -> Receipt:
+    """From a file or, without one, from the node's query."""
     require_reviewed(setup.schema, setup.folder.schema)
     require_same_schema(database, setup)
     if setup.guaranteed:
@@ -30,8 +32,12 @@ def store_history(database: Database, setup: Setup, path: Path, progress: Progre
     if not setup.folder.running():
         clock.resume(database, time.time())
     intake = Intake(database, setup)
-    with database.transaction():
-        receipt = intake.store_file(path, time.time(), progress, history=True)
+    # A query is fetched before the transaction, so that a slow database holds no lock.
+    with nullcontext(path) if path else sql.fetch_all(setup, intake) as source, database.transaction():
+        if isinstance(source, Path):
+            receipt: Receipt = intake.store_file(source, time.time(), progress, history=True)
+        else:
+            receipt = sql.store_all(source, intake, setup, progress)
         # Even with nothing new: whether a release comes must not depend on the records.
         facts.BACKFILLING.set(database, True)
     return receipt

@@ -126,7 +126,13 @@ def add_view_routes(app: FastAPI, context: AppContext, predicting: Histogram) ->
     async def prometheus() -> Response:
         def text(setup: Setup, database: Database) -> bytes:
             ours = _metrics(setup, read_status(setup, database, node.live), Profile.load(database))
-            every = [*ours, *process.collect(), *predicting.collect()]
+            up = {name: not each.problem for name, each in node.live.sources.items()}
+            every = [
+                *ours,
+                _metric("source_up", "Whether a source of records works.", source=up),
+                *process.collect(),
+                *predicting.collect(),
+            ]
             return generate_latest(SimpleNamespace(collect=lambda: every))
 
         return Response(await context.read(text), media_type=CONTENT_TYPE_PLAIN_0_0_4)

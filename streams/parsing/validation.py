@@ -252,10 +252,11 @@ class _Validator:
     def _refusals(self, block: Block, records: Records, faults: _Faults, bad: _Mask) -> list[Refusal]:
         """In the hospital's own terms, to be corrected and sent again. A list is kept only as its flags."""
         rules, cells = self._rules, dict[str, Sequence[object]]()
+        sources = dict[int, str]()
         for name, places in self._places.items():
             if name not in rules.lists:
                 for source, place in zip(self._schema.sources(name), places, strict=True):
-                    cells[source] = columns.pick(block.cells[place], bad)
+                    cells[sources.setdefault(place, source)] = columns.pick(block.cells[place], bad)
         flags = {flag for name in rules.lists.keys() & self._places for flag in rules.flags[name]}
         for name, values in zip(self._schema.columns, records.values[bad].T, strict=True):
             if name in flags:

@@ -22,6 +22,7 @@ def test_a_format_1_folder_predicts_as_it_did_and_goes_on(tmp_path):
     (folder / "node.key").chmod(0o600)
     visits(5000, 20).to_csv(file, index=False)
     predicted = pd.read_csv(io.StringIO(wardmesh("predict", folder, file).stdout))
+    assert predicted.pop("visit").tolist() == pd.read_csv(file)["visit"].tolist()
     pd.testing.assert_frame_equal(predicted, pd.read_csv(folder / "expected.csv"), atol=1e-4)
 
     setup, now = Setup.load(folder), time.time()

@@ -77,7 +77,7 @@ def test_predict_names_bad_values_and_answers_nothing_for_a_wrong_unit(desk, tmp
     frame = visits(0, 100)
     frame.assign(age=frame.age.mask(frame.index < 3, 999)).to_csv(tmp_path / "few.csv", index=False)
     done = command("predict", desk.node.path, tmp_path / "few.csv")
-    assert done.stdout.splitlines()[0] == "p_0,p_1,alone_p_0,alone_p_1"
+    assert done.stdout.splitlines()[0] == "p_0,p_1,alone_p_0,alone_p_1,visit"
     assert len(done.stdout.splitlines()) == 101
     assert "3 in 'age'" in done.stderr
     frame.assign(age=365 * frame.age + 200).to_csv(tmp_path / "days.csv", index=False)
