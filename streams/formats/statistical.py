@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyreadstat
+from numpy.typing import NDArray
 
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.formats import Format
@@ -139,8 +140,11 @@ class DataSet:
         if labels.by_code:
             labelled = {cell: Labelled(as_written(cell), labels) for cell in set(cells) - {None}}
             return list(map(labelled.get, cells))
+        if stored_as == "string":
+            return cells
         # As a double, a float's 1.1 would be 1.10000002.
-        return columns.from_floats(np.array(cells, np.float32)) if stored_as == "float" else cells
+        numbers = np.array(cells, np.float32 if stored_as == "float" else np.float64)
+        return _arrow(numbers, ~np.isnan(numbers), pa.from_numpy_dtype(numbers.dtype))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -161,5 +165,10 @@ def _times(counts: list[Any], clock: _Clock) -> Any:
     seconds = np.array(counts, np.float64).clip(-1e15, 1e15) * clock.unit_s - clock.days_before_1970 * _DAY_S
     known = np.abs(seconds) < 3e10  # Within a thousand years. Beyond, it is a code for "never".
     micros = np.rint(np.where(known, seconds, 0) * 1000).astype(np.int64) * 1000
-    buffers = [columns.to_mask(known).buffers()[1], pa.py_buffer(micros)]
-    return pa.Array.from_buffers(pa.timestamp("us"), len(counts), buffers)
+    return _arrow(micros, known, pa.timestamp("us"))
+
+
+def _arrow(values: NDArray[Any], known: NDArray[np.bool_], kind: Any) -> Any:
+    return pa.Array.from_buffers(
+        kind, len(values), [columns.to_mask(known).buffers()[1], pa.py_buffer(values)]
+    )

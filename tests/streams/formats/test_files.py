@@ -189,7 +189,7 @@ def test_the_whole_file_decides_whether_it_is_held(tmp_path):
 
 def test_a_category_in_another_coding_holds_the_file(tmp_path):
     schema = one_column({"type": "category", "values": ["F", "M"]})
-    assert read(tmp_path, "x,y\nF,1\n" + "X,1\n" * 60, schema).quality["x"].unknown == 60
+    assert read(tmp_path, "x,y\n" + "F,1\n" * 10 + "X,1\n" * 60, schema).quality["x"].unknown == 60
     with pytest.raises(Held, match="not among the schema's values"):
         read(tmp_path, "x,y\n" + "female,1\nmale,0\n" * 30, schema)
 
