@@ -159,6 +159,8 @@ def _run(request: Request, alive: Callable[[], object]) -> dict[str, Any]:
 
 def _plain(cell: object) -> object:
     """What msgpack has no type for. A whole number stays exact, however long it is."""
+    if isinstance(cell, datetime) and cell.tzinfo:  # so that it reads the same in any session's zone
+        cell = cell.astimezone(UTC).replace(tzinfo=None)
     if not isinstance(cell, Decimal):
         return str(cell)
     if not cell.is_finite() or cell != (whole := int(cell)):

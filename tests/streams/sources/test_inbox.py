@@ -9,7 +9,8 @@ import pytest
 from tests.streams.visits import CLEAN, ROW, SCHEMA, as_csv
 from wardmesh.streams.files import read_file
 from wardmesh.streams.parsing.validation import check_rows
-from wardmesh.streams.sources.inbox import Inbox
+from wardmesh.streams.sources.inbox import NEWEST_FILES, WATCH_S, Inbox
+from wardmesh.streams.sources.listing import FileState
 
 
 @pytest.fixture
@@ -87,3 +88,15 @@ def test_refused_rows_are_private_and_can_come_back_once_corrected(inbox):
     assert "the label 'admitted'" in json.loads(path.read_text().splitlines()[1])["#reason"]
     path.write_text(path.read_text().replace('"yes!"', "1"))
     assert as_csv(read_file(path, SCHEMA, purpose="learn")).splitlines()[:2] == CLEAN.splitlines()[:2]
+
+
+def test_an_idle_inbox_seldom_looks_at_old_files_and_still_sees_one_grow(inbox, monkeypatch):
+    for number in range(50):
+        drop(inbox, f"{number:02}.csv")
+    moved = [inbox.finish(path) for path in inbox.ready()]
+    moved[0].write_text("xy")
+    looked, at, now = [], FileState.at, time.monotonic()
+    monkeypatch.setattr(FileState, "at", lambda path: looked.append(path) or at(path))
+    assert inbox.ready() == [] and looked == moved[-NEWEST_FILES:]
+    monkeypatch.setattr(time, "monotonic", lambda: now + WATCH_S)
+    assert inbox.ready() == [inbox.waiting / moved[0].name]
