@@ -35,7 +35,7 @@ def leakage_warnings(records: Records, schema: Schema) -> list[str]:
         spots = np.ravel_multi_index((np.arange(len(rows)) % 2, cells, labels), shape)
         counts = np.bincount(spots, minlength=np.prod(shape)).reshape(shape).astype(np.float64)
         # Each half ranks the cells for the other, or a column of many values would fit any outcome.
-        auroc = np.mean([_auroc(*halves, kind) for halves in (counts, counts[::-1]) for kind in judged])
+        auroc = np.mean([_auroc(counts[n], counts[1 - n], kind) for n in (0, 1) for kind in judged])
         total = counts.sum(axis=0)
         # The far end of a measurement may honestly be sure of a class, so of a number only "missing" counts.
         told = total[:1] if number else total

@@ -136,7 +136,7 @@ def read_quality(setup: Setup, database: Database) -> list[ColumnQuality]:
         found.append(
             ColumnQuality(
                 name=name,
-                absent=name in setup.config.intake.absent,
+                absent=name in setup.absent,
                 missing=float(cells[-1] / cells.sum()) if cells.any() else None,
                 received=received,
                 out_of_range=out_of_range,

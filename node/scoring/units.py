@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,8 +24,8 @@ from wardmesh.node.store import facts, monitoring
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.sharing import held
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.parsing.cells import NEARLY_ALL
 from wardmesh.streams.parsing.measurements import AGE, MEASUREMENTS, Scale, recognise
-from wardmesh.streams.parsing.plausibility import NEARLY_ALL
 from wardmesh.streams.records import Values
 from wardmesh.streams.schema import Category, Number, Schema
 
@@ -36,6 +36,7 @@ FEWEST = 20
 _LOWEST_OCTAVE, _OCTAVES, _STEPS = -10, 30, 8
 """Positive values are counted in levels that are an eighth of an octave wide, from 0.001 to a million."""
 _LEVELS = 2 ** ((np.arange(_OCTAVES * _STEPS) + 0.5) / _STEPS + _LOWEST_OCTAVE)
+_ONE_SIDE = 0.9
 _GAP_LEFT = 1 / 3
 """A conversion explains a gap if it leaves at most this share of it, on a log scale."""
 _LEAST_FACTOR = 1.7
@@ -97,7 +98,8 @@ class UnitWatch:
     @classmethod
     def under(cls, database: Database, schema: Schema) -> Self:
         """The stored one. A column that is new, or has another unit now, starts with no counts."""
-        counts, unread = monitoring.summary(database, "levels") or ({}, {})
+        stored: list[dict[str, Any]] = monitoring.summary(database, "levels") or [{}, {}]
+        counts, unread = stored
         nothing = np.zeros((3, len(_LEVELS)), np.float32)
         levels = {name: Levels(*counts.get(key, nothing)) for name, key in _keys(schema).items()}
         return cls(schema, levels, unread)
@@ -144,9 +146,9 @@ class UnitWatch:
             above = self.levels[name].share_above(reference)
             one_side = max(above, 1 - above)
             # Hospitals for children and for adults differ in age as months and years do.
-            apart = one_side >= NEARLY_ALL and not (known is AGE and whose == _PEERS)
+            apart = one_side >= _ONE_SIDE and not (known is AGE and whose == _PEERS)
             if apart and (cause := self._explain(name, median, reference, whose)):
-                found[name] = (
+                found[self.schema.list_of(name) or name] = (
                     f"its latest values lie far {'above' if above > 0.5 else 'below'} {whose}, {cause}"
                 )
             differs = one_side > _UNLIKE_SHARE and _gap(median, reference) > math.log(_UNLIKE_FACTOR)
@@ -199,7 +201,7 @@ class UnitWatch:
         without messages, a column counts only if it used to be read.
         """
         found = {}
-        for name, column in self.schema.recorded.items():
+        for name, column in self.schema.columns.items():
             most = NEARLY_ALL if isinstance(column, Category) else 0.5
             read_before = name in self.levels and _median(self.levels[name].before + self.levels[name].lately)
             if self.unread.get(name, [0])[-1] > most and (messages or read_before):

@@ -112,13 +112,17 @@ class Search:
             alike = [n for n, name in enumerate(names) if wanted and header_key(name) == header_key(wanted)]
             return [n for n in alike if spelling(names[n]) == spelling(wanted)] or alike
 
+        def mapped(name: str | None) -> list[int]:
+            """A file from before the hospital had a mapping may have the schema's name."""
+            return (places(schema.sources(name)[0]) or places(name)) if name else []
+
         schema = self.schema
         # Where every row is a different patient, a record's id stands for its patient.
-        patient, ids = places(schema.patient or schema.id), places(schema.id)
+        patient, ids = mapped(schema.patient or schema.id), mapped(schema.id)
         if patient:
             return KeyColumns(patient, ids, [])
         known = {
-            place for name in (schema.id, schema.label, "#row", *schema.columns) for place in places(name)
+            place for name in (schema.id, schema.label, "#row", *schema.columns) for place in mapped(name)
         }
         return KeyColumns([], ids, [place for place in range(len(names)) if place not in known])
 

@@ -35,19 +35,23 @@ _Struct = dict[int, Any]
 def parquet_table(path: Path) -> RawTable:
     with pq.ParquetFile(path) as file:
         fields, total, size = file.schema_arrow, file.metadata.num_rows, path.stat().st_size
+        leaves = [file.schema.column(n).path for n in range(len(file.schema))]
+    lists = {place for place, field in enumerate(fields) if _is_flat_list(field.type)}
     nested = {place for place, field in enumerate(fields) if pa.types.is_nested(field.type)}
 
     def blocks(places: Sequence[int]) -> Iterator[Block]:
-        if unreadable := nested.intersection(places):
+        if unreadable := (nested - lists).intersection(places):
             name = fields[min(unreadable)].name
-            raise InputError(f"{path}: column {name!r} is nested; give it one value a row")
+            raise InputError(f"{path}: column {name!r} is nested; give it one value or list a row")
         names, done = [fields[place].name for place in places], 0
         paged, largest = _page_sizes(path, names)
         require_plausible_size(path, max(paged, _CELL_BYTES * total * len(names)), size)
         longest_row = sum(_longest(fields[place], largest) for place in places)
         at_once = max(_BLOCK_BYTES, size * MAX_EXPANSION // 4)
         step = min(block_rows(len(names)), at_once // max(longest_row, 1) or 1)
-        with open_parquet(path) as file:
+        # One row's list may repeat a long text without end, so its texts stay packed until they are counted.
+        listed = tuple(f"{fields[place].name}." for place in lists.intersection(places))
+        with open_parquet(path, [leaf for leaf in leaves if leaf.startswith(listed)]) as file:
             batches = file.iter_batches(step, columns=list(dict.fromkeys(names)), use_threads=False)
             for group in _grouped(batches, block_rows(len(names)), path, size):
                 batch = group[0] if len(group) == 1 else pa.concat_batches(group)
@@ -59,15 +63,23 @@ def parquet_table(path: Path) -> RawTable:
     return RawTable(str(path), fields.names, blocks, nested=nested)
 
 
-def open_parquet(path: Path) -> Any:
+def open_parquet(path: Path, packed: Sequence[str] = ()) -> Any:
     """Without these two settings a whole row group is held in memory, and a file may be a single one."""
-    return pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
+    return pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, read_dictionary=packed or None)
 
 
 def _column(batch: Any, names: list[str], place: int) -> Any:
     """Columns that the schema does not name may share a name."""
     alike = batch.schema.get_all_field_indices(names[place])
-    return batch.column(alike[names[:place].count(names[place]) if len(alike) > 1 else 0])
+    column = batch.column(alike[names[:place].count(names[place]) if len(alike) > 1 else 0])
+    return column.to_pylist() if _is_flat_list(column.type) else column
+
+
+def _is_flat_list(kind: Any) -> bool:
+    """As a column of codes may be."""
+    return (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and not pa.types.is_nested(
+        kind.value_type
+    )
 
 
 def _longest(field: Any, largest_pages: Counter[str]) -> int:
@@ -98,6 +110,9 @@ def _unpacked(batch: Any) -> int:
     """Its bytes, with each dictionary's values written out."""
     total: int = _CELL_BYTES * batch.num_rows * batch.num_columns
     for column in batch.columns:
+        if _is_flat_list(column.type):
+            column = column.flatten()
+            total += _CELL_BYTES * len(column)
         if pa.types.is_dictionary(column.type):
             total += pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
         elif not pa.types.is_primitive(column.type):
@@ -125,7 +140,7 @@ def _page_sizes(path: Path, names: Collection[str]) -> tuple[int, Counter[str]]:
             for chunk in chunks:
                 if chunk[_CELLS] and (name := wanted.get(chunk[_PATH][0])):
                     sizes = list(_pages(file, chunk))
-                    total += sum(sizes)
+                    total += max(sum(sizes), _CELL_BYTES * chunk[_CELLS])
                     if chunk[_TYPE] == _BYTE_ARRAY:
                         largest[name] = max([largest[name], *sizes])
         except (LookupError, TypeError, ValueError, RecursionError, OSError):

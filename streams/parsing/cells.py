@@ -24,6 +24,8 @@ LARGEST = 3e38
 
 EITHER_MARK = "?"
 OTHER_NAME = "other"
+NEARLY_ALL = 0.9
+"""A category with a larger share of unknown values is in another coding."""
 BLANKS = {
     *("", "na", "n/a", "n.a.", "nan", "nat", "none", "<na>", "#n/a", "-", "–", "—"),
     *("null", "\\n", "(null)", "[null]", "<null>", "0000-00-00", "0000-00-00 00:00:00"),  # SQL clients
@@ -85,6 +87,11 @@ def spelling(cell: object) -> str:
     text = fold(text if text.isascii() else _INVISIBLE.sub("", text).replace("−", "-"))
     wrapped = _WRAPPED.fullmatch(text) if text.startswith(("'", '"', "=")) else None
     return (wrapped[1] or wrapped[2] or "").strip() if wrapped else text
+
+
+def words(name: str) -> str:
+    """A column's name as lower-case words with spaces between."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name[:200]).strip().lower()
 
 
 def as_written(cell: object) -> str:

@@ -6,11 +6,11 @@ normal range and of the grades beyond it, for adults.
 
 import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Self
 
-from wardmesh.streams.parsing.patients import words
-from wardmesh.streams.parsing.plausibility import contradicts, unit_named
+from wardmesh.streams.mapping.units import contradicts, unit_named
+from wardmesh.streams.parsing.cells import words
 from wardmesh.streams.schema import Number
 
 
@@ -161,10 +161,18 @@ MEASUREMENTS = (
 
 _QUALIFIERS = (
     "triage|ed|first|last|initial|min|max|mean|avg|median|admission|admit|adm|arrival|baseline|anchor|patient"
-    "|serum|plasma|blood|arterial|venous|total|lab|vitals?|value|level|result|at|on|in|[dh]?\\d+h?"
+    "|serum|plasma|blood|arterial|venous|total|lab|vitals?|value|level|result|at|on|in|[dh]?\\d\\d?h?"
 )
 _SUFFIXES = {"mgdl": "mg/dL", "gdl": "g/dL", "mgl": "mg/L", "gl": "g/L", "umoll": "µmol/L", "umol": "µmol/L"}
 _SUFFIXES |= {"mmoll": "mmol/L", "mmol": "mmol/L"}
+
+
+@cache
+def _patterns() -> list[tuple[Measurement, re.Pattern[str]]]:
+    return [
+        (one, re.compile(f"({_QUALIFIERS}){{0,3}}({one.names})({_QUALIFIERS}){{0,3}}"))
+        for one in MEASUREMENTS
+    ]
 
 
 @lru_cache(maxsize=1 << 12)
@@ -176,7 +184,7 @@ def recognise(name: str) -> tuple[Measurement | None, str | None]:
     for cut in (len(parts), len(parts) - 1, len(parts) - 2):
         stem, suffix = "".join(parts[: max(cut, 0)]), "".join(parts[max(cut, 0) :])
         named = _SUFFIXES.get(suffix) or unit_named(suffix)
-        for one in MEASUREMENTS if named or not suffix else ():
-            if re.fullmatch(f"({_QUALIFIERS}){{0,3}}({one.names})({_QUALIFIERS}){{0,3}}", stem):
+        for one, pattern in _patterns() if named or not suffix else ():
+            if pattern.fullmatch(stem) and (not named or any(scale.is_spelt(named) for scale in one.scales)):
                 return one, unit or named
     return None, unit

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.streams.parsing import columns
-from wardmesh.streams.parsing.cells import FLAGS, Blanks
+from wardmesh.streams.parsing.cells import FLAGS, Blanks, words
 from wardmesh.streams.parsing.plausibility import Held
-from wardmesh.streams.parsing.tables import RawTable, locate
+from wardmesh.streams.parsing.tables import RawTable, locate_fields
 from wardmesh.streams.schema import Schema
 
 _PERSON = (
@@ -49,11 +49,6 @@ _BY_CHANCE = 1e-6
 Texts = NDArray[np.object_]
 
 
-def words(name: str) -> str:
-    """A column's name as lower-case words with spaces between."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name[:200]).strip().lower()
-
-
 def patient_columns(table: RawTable, blanks: Blanks) -> tuple[list[int], list[int]]:
     """The places of those found by name, and of those found by content. Judged by the table's first rows."""
     sample = _sample(table, blanks)
@@ -72,7 +67,8 @@ def patient_columns(table: RawTable, blanks: Blanks) -> tuple[list[int], list[in
 def require_distinct(table: RawTable, schema: Schema) -> None:
     """Hold a table in which one patient plainly has two records."""
     blanks = Blanks(schema.missing)
-    keys = locate([name for name in (schema.id, schema.patient) if name], table)
+    named = locate_fields(schema, [name for name in (schema.id, schema.patient) if name], table)
+    keys = {name: places[0] for name, places in named.items()}
     (by_name, by_content), id_place = patient_columns(table, blanks), keys.get(schema.id or "")
     declared = [keys[schema.patient]] if schema.patient in keys else []
     for place in dict.fromkeys([*declared, *by_name, *by_content]):

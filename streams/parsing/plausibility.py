@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.mapping.units import contradicts, unit_named
 from wardmesh.streams.parsing import columns
-from wardmesh.streams.parsing.cells import UNKNOWN, as_written
+from wardmesh.streams.parsing.cells import NEARLY_ALL, UNKNOWN, as_written
 from wardmesh.streams.records import UNLABELLED, Records, Values
 from wardmesh.streams.schema import Category, Column, Number, Schema
 
-NEARLY_ALL = 0.9
 _FEWEST = 5
 _FEWEST_IF_ALL = 3
 _FEWEST_OTHERS = 50

@@ -18,6 +18,7 @@ from tests.streams.visits import CLEAN, HEADER, ROW, ROWS, SCHEMA, as_csv, read,
 from wardmesh.streams.erasure import Search, erase, find
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.files import read_file
+from wardmesh.streams.mapping.document import HospitalMapping
 from wardmesh.streams.sources.inbox import Inbox
 from wardmesh.streams.sources.messages import check_messages
 
@@ -183,3 +184,9 @@ def test_a_packages_file_keeps_its_labels_and_kinds_of_missing(erased, extension
     assert (list(kept.temp), list(kept.intime)) == ([36.6, code], list(table.intime[::2]))
     assert (about.variable_value_labels, about.column_names_to_labels["temp"]) == (labels, "°C")
     assert np.isnan(read_file(path, SCHEMA, purpose="learn").records.values[1, 0])
+
+
+@pytest.mark.parametrize("method", ["to_csv", "to_excel", "to_stata"])
+def test_the_patient_is_found_under_the_hospitals_own_name(erased, method):
+    schema = SCHEMA.mapped(HospitalMapping.model_validate({"columns": {"subject_id": {"from": "MRN"}}}))
+    assert erased("p7", saved(method, frame().rename(columns={"subject_id": "MRN"})), schema)[0].rows == 2

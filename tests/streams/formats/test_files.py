@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -258,7 +259,7 @@ UNUSABLE = {
     "not a workbook that": lambda: re.sub(rb"(PK\x01\x02..).", rb"\1d", workbook(CELLS), flags=re.DOTALL),
     "spans over": far_corner,
     "both hold records": lambda: workbook(CELLS, CELLS),
-    "is nested": lambda: saved("to_parquet", frame().assign(temp=[[36.6]] * 3)),
+    "is nested": lambda: saved("to_parquet", frame().assign(temp=[[[36.6]]] * 3)),
     "over 20,000 columns": lambda: HEADER + ",x" * 20_000,
 }
 
@@ -316,3 +317,9 @@ def test_damage_gives_records_or_a_message(tmp_path, form):
             assert not np.isinf(read(tmp_path, bytes(content), purpose=purpose).records.values).any()
 
     check()
+
+
+def test_a_parquet_list_is_a_list_of_codes(tmp_path):
+    schema = one_column({"type": "codes", "groups": {"heart": ["I50*"]}})
+    content = saved("to_parquet", pd.DataFrame({"x": [["E11", "I50.9"], [], None], "y": 1}))
+    np.testing.assert_array_equal(read(tmp_path, content, schema).records.values[:, 0], [1, 0, np.nan])
