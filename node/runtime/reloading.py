@@ -16,7 +16,6 @@ from wardmesh.protocol.errors import SetupError
 from wardmesh.protocol.identity.roster import Card, Roster
 from wardmesh.streams.documents import load_toml
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.schema import Schema
 
 _REFUSALS = (InputError, SetupError, OSError)
 
@@ -88,7 +87,7 @@ def _card(setup: Setup) -> Setup:
 
 
 def _schema(setup: Setup) -> Setup:
-    return replace(setup, schema=Schema.load(setup.folder.schema))
+    return replace(setup, schema=setup.folder.read_schema())
 
 
 def _terms(setup: Setup) -> Setup:

@@ -11,8 +11,8 @@ from wardmesh.streams.errors import InputError
 from wardmesh.streams.files import explained, open_table
 from wardmesh.streams.formats import GZIP, PARQUET, UTF_16, ZIP
 from wardmesh.streams.parsing.cells import FLAGS, spelling
-from wardmesh.streams.parsing.tables import field_names, locate
-from wardmesh.streams.schema import Category, Flag, Schema
+from wardmesh.streams.parsing.tables import fields, locate_fields
+from wardmesh.streams.schema import Category, Flag, Number, Schema
 
 _TAIL_BYTES = 2 << 20
 """Twice the longest line."""
@@ -48,7 +48,7 @@ def _judge(path: Path, schema: Schema, tail: bytes, size: int) -> Ending:
     try:
         with explained(path):
             table = open_table(path, schema)
-        places = locate(field_names(schema), table)
+        places = locate_fields(schema, fields(schema), table)
     except InputError:  # It goes to quarantine, and comes back from there if it grows.
         return Ending.WHOLE
     if not (places and table.encoding):  # The reader of a binary format refuses a file that was cut off.
@@ -67,7 +67,7 @@ def _judge(path: Path, schema: Schema, tail: bytes, size: int) -> Ending:
         return Ending.OPEN
     if len(last) != len(table.names) or last == list(table.names):
         return Ending.OPEN
-    column = next((name for name, place in places.items() if place == len(last) - 1), None)
+    column = next((name for name, at in places.items() if len(last) - 1 in at), None)
     if column is None or lines[-1].endswith(f'"{last[-1]}"'):
         return Ending.WHOLE
     cell, choices = spelling(last[-1]), _choices(column, schema)
@@ -95,7 +95,11 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _choices(name: str, schema: Schema) -> set[str]:
     """The values that a label, a category or a flag may have."""
-    column = schema.columns.get(name)
+    column, entry = schema.columns.get(name), schema.mapping_of(name)
+    if entry.part:
+        return set()
+    if entry.values and not isinstance(column, Number):
+        return set(map(spelling, entry.values))
     if name == schema.label:
         return set(map(spelling, (*schema.classes, *schema.label_map)))
     if isinstance(column, Category):

@@ -88,6 +88,7 @@ def test_a_migrated_folder_has_the_layout_of_a_new_one(old, cluster):
 def test_it_predicts_as_it_did_and_each_release_goes_on_from_its_state(old, tmp_path):
     visits(9000, 20).to_csv(tmp_path / "new.csv", index=False)
     predicted = pd.read_csv(io.StringIO(command("predict", old.path, tmp_path / "new.csv").stdout))
+    predicted = predicted.drop(columns="visit")
     pd.testing.assert_frame_equal(predicted, pd.read_csv(tmp_path / "old/expected.csv"), atol=1e-4)
     desk = Desk(old, time.time())
     assert states(desk) == [("left", ("south",)), ("refused", ()), ("awaiting approval", ())]

@@ -1,9 +1,12 @@
 """What it costs to take in large files: reading one, preparing MIMIC, and a daemon's inbox."""
 
+import os
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain, cycle, islice
@@ -14,6 +17,7 @@ from statistics import median
 import numpy as np
 import pandas as pd
 import psutil
+from sqlalchemy import NullPool, create_engine
 
 from wardmesh.experiments.bench.costs.usage import WARDMESH, cpu_seconds, measure
 from wardmesh.experiments.bench.costs.workloads import wide_table
@@ -29,6 +33,8 @@ from wardmesh.streams.export import to_frame, write_csv
 from wardmesh.streams.files import read_chunks
 from wardmesh.streams.mimic.layout import DEPARTURE_TABLES
 from wardmesh.streams.schema import Schema
+from wardmesh.streams.sources.results import read_result
+from wardmesh.streams.sources.sql import SqlSettings, fetch
 
 _Case = tuple[str, Path, Schema, Callable[[Path], object]]
 
@@ -50,6 +56,7 @@ def reading(bench: Bench, visits: int = 100_000, long_file_rows: int = LONG_FILE
             ours = min(cpu_seconds(_read, path, described) for _ in range(bench.seeds))
             reference = min(cpu_seconds(theirs, path) for _ in range(bench.seeds))
             rows.append([name, ours, reference, ours / reference])
+        rows += _queries(Path(scratch), schema, cohort, bench.seeds)
         long = Path(scratch, "long.csv")
         header_line, *lines = Path(scratch, "visits.csv").read_bytes().splitlines(keepends=True)
         with long.open("wb") as out:
@@ -86,6 +93,25 @@ def _wide(folder: Path, rows: int = 10_000) -> _Case:
     with (folder / "wide.csv").open("wb") as out:
         write_csv(frame, out)
     return f"CSV, {rows:,} rows, 500 numbers and 1,000 codes", folder / "wide.csv", schema, pd.read_csv
+
+
+def _queries(folder: Path, schema: Schema, cohort: pd.DataFrame, runs: int) -> list[list[Cell]]:
+    """Both sides go through SQLAlchemy. Ours includes the process that runs the query, with its start."""
+    url, query = f"sqlite:///{folder / 'visits.db'}", "SELECT * FROM visits"
+    engine = create_engine(url, poolclass=NullPool)
+    cohort.to_sql("visits", engine, index=False, chunksize=10_000)
+
+    def ours() -> tuple[float, float]:
+        start = sum(os.times()[:4])
+        with closing(fetch(SqlSettings(url=url, query=query), folder)) as result:
+            fetched = sum(os.times()[:4])
+            deque(read_result(result, schema, frozenset(), False), 0)
+        return fetched - start, sum(os.times()[:4]) - start
+
+    theirs = min(cpu_seconds(pd.read_sql, query, engine) for _ in range(runs))
+    names = f"SQLite, {len(cohort):,} visits, fetched", "The same, fetched and checked"
+    times = min(ours() for _ in range(runs))
+    return [[name, seconds, theirs, seconds / theirs] for name, seconds in zip(names, times, strict=True)]
 
 
 def _read(path: Path, schema: Schema) -> tuple[float, int]:

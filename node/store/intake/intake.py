@@ -94,9 +94,10 @@ class Intake:
         return receipt
 
     def reading(self) -> str:
-        """Changes when rows that were polled before must be looked at again: by a new schema, or an undo."""
+        """Changes when rows that were polled before must be looked at again: by new settings, or an undo."""
         undone = self._database.column("SELECT number FROM imports WHERE state = 'undone'")
-        return f"{self._setup.schema.model_dump_json()} {undone}"
+        schema = self._setup.schema
+        return repr((schema.model_dump_json(), schema.mapping.digest, sorted(self._setup.absent), undone))
 
     def cursor(self, name: str) -> Any:
         """Where that source has got to, or None."""

@@ -42,17 +42,11 @@ class Conflicts:
     reasons: list[str]
 
     def refusals(self, schema: Schema) -> list[Refusal]:
-        """With the cells as the schema read them. Their ids name them, so they have no row number."""
-        from wardmesh.streams.export import to_frame
+        """With the cells as they were read, respelt. Their ids name them, so they have no row number."""
+        from wardmesh.streams.export import as_exported
 
-        frame = to_frame(self.rows, schema)
-        if self.late:
-            frame = frame.drop(columns=list(schema.columns))
-        cells = frame.astype(str).astype(object).where(frame.notna(), None).to_dict("records")
-        return [
-            Refusal(0, reason, {str(name): cell for name, cell in row.items()})
-            for reason, row in zip(self.reasons, cells, strict=True)
-        ]
+        rows = as_exported(self.rows, schema, values=not self.late)
+        return [Refusal(0, reason, row) for reason, row in zip(self.reasons, rows, strict=True)]
 
 
 class Matching:

@@ -111,7 +111,7 @@ class Poll:
     def _hash_refusal(self, refusal: Refusal) -> tuple[int, int]:
         """It is known by its content and its patient."""
         role: Literal["id", "patient"] = "patient" if self._schema.patient else "id"
-        patient = identifier(refusal.cells.get(self._schema.patient or self._schema.id or ""))
+        patient = identifier(refusal.cells.get(self._schema.sources(getattr(self._schema, role))[0]))
         key = self._pseudonyms.first_key(repr((refusal.reason, refusal.cells)).encode())
         return key, self._pseudonyms.of(role, [patient])[0] if patient else 0
 

@@ -7,12 +7,15 @@ import time
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from tests.hospital import Hospital, ago, query_in_this_process
 from tests.node.cluster import until
+from wardmesh.cli.sql import app
 from wardmesh.node.admin import doctor
 from wardmesh.node.live import Live
 from wardmesh.node.oversight.forgetting import forget
+from wardmesh.node.runtime.backfill import learn_history, store_history
 from wardmesh.node.runtime.receiving import Receiving
 from wardmesh.node.runtime.sources.sql import SqlSource
 from wardmesh.node.runtime.undoing import undo
@@ -238,6 +241,45 @@ def test_any_history_of_changes_teaches_each_labelled_visit_once(hospital, node)
     node.poll(everything=True)
     assert node.learned() == [(serial, label) for serial, label in labels.items() if label is not None]
     assert not node.refused()
+
+
+@on_sqlite
+def test_the_mapping_applies_and_a_mended_one_brings_old_rows_again(hospital, make_desk, monkeypatch):
+    def spell(outcomes):
+        mapping = '[columns]\npatient = { from = "MRN" }\nage = { from = "months", factor = 0.5 }\n'
+        (node.desk.node.path / "mapping.toml").write_text(f"{mapping}admitted = {{ values = {outcomes} }}")
+        node.desk.restart()
+
+    query_in_this_process(monkeypatch)
+    query = (
+        "SELECT visit, patient AS mrn, serial, age AS months, sex, ambulance, admitted, changed FROM visits"
+    )
+    node = Poller(make_desk(sql=hospital.settings | {"query": query}))
+    spell('{ "8" = "0" }')
+    forget(node.desk.setup, node.desk.database, "77", "test")
+    hospital.add(1, admitted=8)
+    hospital.add(2, admitted=9, changed=ago(50))
+    hospital.add(3, admitted=9, patient=77)
+    assert node.poll() == {"stored": 1, "refused": 1, "kept_out": 1}
+    spell('{ "8" = "0", "9" = "1" }')
+    assert node.poll() == {"stored": 1, "kept_out": 1}
+    assert node.learned() == [(1, 0), (2, 1)] and node.ages() == [25, 25]
+
+
+@on_sqlite
+def test_history_is_backfilled_as_one_window_and_polls_go_on_from_there(hospital, node):
+    hospital.add(*range(30), changed=ago(400))
+    hospital.add(30, admitted=None)
+    hospital.add(31, visit=None)
+    checked = CliRunner().invoke(app, ["sql", "check", str(node.desk.node.path)]).stdout
+    assert "the query: 31 records, 1 rows refused" in checked and not node.ages()
+    assert store_history(node.desk.database, node.desk.setup, None, lambda _: None).stored == 31
+    learn_history(node.desk.database, node.desk.setup, lambda _: None)
+    node.desk.restart()
+    assert [len(window) for window in node.desk.engine.strategy.windows] == [30]
+    hospital.change(30, admitted=1)
+    hospital.add(32, changed=ago(400))
+    assert node.poll() == {"labels_joined": 1}
 
 
 @on_sqlite
