@@ -60,7 +60,7 @@ def draft_schema(path: Path, label: str | None = None) -> str:
         conventions = _conventions(table, profiles, kept, roles, decimal)
     left_out |= {names[place]: "it holds lists or objects" for place in table.nested}
     outcome = roles["label"]
-    keys: dict[str, Any] = {"name": "draft", "label": outcome.name, "classes": in_order(outcome.values)}
+    keys: dict[str, Any] = {"name": "draft", "label": outcome.name, "classes": _classes(outcome)}
     keys |= {role: profile.name for role, profile in roles.items()} | conventions
     keys |= {"missing": [*MISSING, *_missing_codes(kept)], "header": headerless and names, "draft": True}
     if outcome.labels:
@@ -146,6 +146,12 @@ def _outcome(profiles: list[Profile], label: str | None, source: str) -> Profile
             "with --label"
         )
     return by_key[header_key(label)]
+
+
+def _classes(outcome: Profile) -> list[str]:
+    """Among many rows, a value that stands once is a slip or a row of totals. The trial then mentions it."""
+    repeated = [text for text, count in outcome.values.items() if count > 1]
+    return in_order(repeated if len(repeated) >= 2 and outcome.values.total() >= 20 else outcome.values)
 
 
 def _columns(profiles: list[Profile]) -> tuple[dict[Profile, Proposal], dict[str, str]]:

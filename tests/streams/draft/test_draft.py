@@ -149,3 +149,12 @@ def test_counts_of_days_are_a_time(draft):
 def test_any_name_and_value_stays_text(draft):
     name, values = 'a"\n# b\\\x7f', ['x"\ny = 1', "😀\\"]
     assert draft(table(**{name: values}))[1][name]["values"] == values
+
+
+def test_a_row_of_totals_is_no_class(draft):
+    text, _, checked = draft(table().to_csv(index=False) + "178.5,57\n")
+    assert ('classes = ["0", "1"]' in text, "would be refused" in text, len(checked.refused)) == (
+        True,
+        True,
+        1,
+    )
