@@ -245,6 +245,7 @@ def _numbers(profile: Profile, name: str) -> Proposal:
     unit = profile.unit or recognise(profile.name)[1]
     high = 100 if unit == "%" and max(profile.high, 0, *others) <= 100 else high or float(not low)
     few = counted and len(profile.counts) <= _FEW_WHOLE_NUMBERS and repeats(profile)
+    few &= not re.search(r"\b(n|num|number|count)\b", name)
     keys = {"type": "number", "range": [low, high]} | ({"unit": unit} if unit else {})
     notes = ["if these are codes, make it a category"] * few
     if (profile.given - profile.numeric) > profile.given / 100:

@@ -1,6 +1,7 @@
 """The files of Stata, SPSS and SAS, which keep their labels, display formats and kinds of missing value."""
 
 from pathlib import Path
+from string import ascii_lowercase
 from typing import IO, Any
 
 import numpy as np
@@ -47,18 +48,20 @@ def _content(data: DataSet) -> tuple[dict[str, list[Any]], Any]:
     return {data.decoded(name): list(map(data.decoded, cells)) for name, cells in content.items()}, about
 
 
+def _dtype(stored_as: str, cells: list[Any]) -> str:
+    if stored_as == "string" or str in map(type, cells):
+        return "object"
+    return "Int32" if stored_as.startswith("int") else "float64"
+
+
 def _write_without(data: DataSet, theirs: set[int], target: str) -> dict[str, list[Any]]:
     import pandas as pd
 
     (content, about), text = _content(data), data.decoded
     kept = {name: [c for n, c in enumerate(cells) if n not in theirs] for name, cells in content.items()}
-    whole = {text(name) for name, kind in about.readstat_variable_types.items() if kind.startswith("int")}
-    tagged = {text(name): tags for name, tags in about.missing_user_values.items()}
+    stored_as = {text(name): kind for name, kind in about.readstat_variable_types.items()}
     frame = pd.DataFrame(
-        {
-            name: pd.Series(cells, dtype="Int32" if name in whole and name not in tagged else None)
-            for name, cells in kept.items()
-        }
+        {name: pd.Series(cells, dtype=_dtype(stored_as[name], cells)) for name, cells in kept.items()}
     )
     options = {
         "file_label": text(about.file_label or ""),
@@ -71,6 +74,13 @@ def _write_without(data: DataSet, theirs: set[int], target: str) -> dict[str, li
         gone = set(content[text(name)]) - set(kept[text(name)])
         labels[text(name)] = {code: text(label) for code, label in given.items() if code not in gone}
     if data.kind == "Stata":
+        # Among numbers, a letter is one of the missing values .a to .z.
+        letters = {
+            name: {*cells, *labels.get(name, ())} & set(ascii_lowercase) for name, cells in kept.items()
+        }
+        tagged = {
+            name: sorted(tags) for name, tags in letters.items() if tags and stored_as[name] != "string"
+        }
         options |= {"variable_value_labels": labels, "missing_user_values": tagged}
         pyreadstat.write_dta(frame, target, version=14, **options)
     elif data.kind == "SPSS":

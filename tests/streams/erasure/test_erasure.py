@@ -190,3 +190,11 @@ def test_a_packages_file_keeps_its_labels_and_kinds_of_missing(erased, extension
 def test_the_patient_is_found_under_the_hospitals_own_name(erased, method):
     schema = SCHEMA.mapped(HospitalMapping.model_validate({"columns": {"subject_id": {"from": "MRN"}}}))
     assert erased("p7", saved(method, frame().rename(columns={"subject_id": "MRN"})), schema)[0].rows == 2
+
+
+def test_a_stata_file_may_have_an_empty_column_and_labels_that_no_row_uses(erased):
+    labels = {"acuity": {1: "now", 2_147_483_622: "refused"}}
+    _, path = erased(
+        "p8", saved("to_stata", frame().assign(lactate=np.nan), value_labels=labels, version=118)
+    )
+    assert pyreadstat.read_dta(path)[1].variable_value_labels == {"acuity": {1: "now", "a": "refused"}}
