@@ -25,7 +25,7 @@ def leakage_warnings(records: Records, schema: Schema) -> list[str]:
     rows = np.random.default_rng(0).permutation(np.flatnonzero(records.labels != UNLABELLED))
     rows = rows[: min(_MOST_ROWS, _MOST_CELLS // len(schema.columns))]
     labels, found = records.labels[rows], []
-    judged = np.flatnonzero(np.bincount(labels) >= _FEWEST)
+    judged = np.flatnonzero(np.bincount(labels) >= _FEWEST).tolist()
     if len(judged) < 2:
         return []
     for place, (name, column) in enumerate(schema.columns.items()):
