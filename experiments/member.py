@@ -10,9 +10,9 @@ from wardmesh.experiments.plan.splits import patient_codes
 from wardmesh.experiments.waiting import WaitingRows
 from wardmesh.models.classifier import Model, Probabilities
 from wardmesh.models.driver import close_window
-from wardmesh.models.privacy.ledger import releasable
+from wardmesh.models.privacy.ledger import releasable, repeat_cost
 from wardmesh.models.privacy.noise import simulated
-from wardmesh.models.privacy.schedule import NO_RECORDS, Awaiting, Gathering, WindowRule
+from wardmesh.models.privacy.schedule import NO_RECORDS, Awaiting, WindowRule, opened_at
 from wardmesh.models.strategy import Context, Effects, Message, Rejected, Send, SetTimer, Strategy
 from wardmesh.protocol.errors import Malformed
 from wardmesh.protocol.messages.codec import pack, unpack
@@ -54,7 +54,8 @@ class Member:
         """Which of its records have taken part in a window."""
         self._context, self._replay, self._build = context, replay, build
         # Seeded by name, so that a member's noise does not depend on who else takes part.
-        self._noise = simulated(np.random.default_rng([context.seed, *context.name.encode()]))
+        self._rng = np.random.default_rng([context.seed, *context.name.encode()])
+        self._noise = simulated(self._rng)
         self._patients = patient_codes(replay.records)
         self._spent = np.zeros(len(replay.records))
         self._next_batch = 0
@@ -63,7 +64,7 @@ class Member:
         self._waiting = replay.calendar and WaitingRows(
             replay.calendar, context.budget, self._patients, self._releasable, self._spent
         )
-        self._gathering = Gathering(opened=0.0, released=0.0, patients=0.0)
+        self._gathering = opened_at(0.0, 0.0)
         self._awaiting: Awaiting | None = None
 
     def learn(self, batch: int) -> Effects:
@@ -89,16 +90,30 @@ class Member:
         self._gathering, self._awaiting = decision.gathering, decision.awaiting
         if decision.due is None:
             return ()
-        rows = np.empty(0, np.intp) if decision.due == NO_RECORDS else waiting.close(decision.due)
-        return self._release(round(now / rule.period), rows)
+        index = round(now / rule.period)
+        if decision.due == NO_RECORDS:
+            self.trace.releases += 1
+            return close_window(self.strategy, index, None, self._noise)[0]
+        return self._release(index, waiting.close(decision.due))
 
     def _release(self, index: int, rows: NDArray[np.intp]) -> Effects:
         records, budget = self._replay.records, self._context.budget
+        repeats, visits, allowance = rows[:0], np.empty(0, np.int64), np.empty(0)
         if budget:
             rows = rows[self._releasable[rows]]
-            rows = rows[budget.admit(self._patients[rows], self._spent[self._patients[rows]])]
-        effects, cost = close_window(self.strategy, index, [records[rows]] if len(rows) else [], self._noise)
-        self._spent[self._patients[rows]] += cost or 0
+            rows = self._rng.permutation(rows) if budget.repeats else rows
+            admitted = budget.admit(self._patients[rows], self._spent[self._patients[rows]])
+            rows, repeats = np.sort(rows[admitted]), rows[~admitted & budget.repeats]
+            patients = self._patients[repeats]
+            visits, also = np.bincount(patients)[patients], np.isin(patients, self._patients[rows])
+            allowance = budget.allowance(visits, self._spent[patients], also)
+        chunks, repeat_visits = [records[rows]] if len(rows) else [], [(records[repeats], allowance)]
+        effects, spend = close_window(self.strategy, index, chunks, self._noise, repeat_visits)
+        if spend:
+            self._spent[self._patients[rows]] += spend.admitted
+            costs = repeat_cost(visits, allowance, spend.repeat_price)
+            np.add.at(self._spent, self._patients[repeats], costs)
+            rows = np.append(rows, repeats[costs > 0])
         self._next_window = index + 1
         self.released[rows] = True
         self.trace.releases += 1

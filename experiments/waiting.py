@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.models.privacy.ledger import Budget
-from wardmesh.models.privacy.schedule import Counted
+from wardmesh.models.privacy.schedule import SIZES, Counted
 from wardmesh.streams.sources.recorded import Calendar
 
 Rows = NDArray[np.intp]
@@ -31,21 +31,21 @@ class WaitingRows:
         self._open = np.ones(len(patients), np.bool_)
         self._seen_unlabelled = np.zeros(len(patients), np.bool_)
         self._awaited: Rows = np.empty(0, np.intp)
-        # Each has a row for the counts of labels, and one for those of new patients.
-        self._times_counted = np.zeros((2, len(spent)), np.int64)
-        self._counted_in_window = np.zeros((2, len(spent)), np.bool_)
+        # Each has a row for each count of the size, and a last one for the counts of labels.
+        self._times_counted = np.zeros((len(SIZES) + 1, len(spent)), np.int64)
+        self._counted_in_window = np.zeros((len(SIZES) + 1, len(spent)), np.bool_)
 
     def count(self, which: Counted, time: float) -> int:
         rows = self._uncounted(which, time)
-        if which != "new":
-            self._charge(rows, new=False)
+        if which not in SIZES:
+            self._charge(rows, which)
         if which == "unlabelled":
             self._seen_unlabelled |= self._unlabelled(time)
             self._awaited = rows
         return len(rows)
 
-    def charge_new(self, time: float) -> None:
-        self._charge(self._uncounted("new", time), new=True)
+    def charge(self, which: Counted, time: float) -> None:
+        self._charge(self._uncounted(which, time), which)
 
     def count_arrived(self) -> int:
         arrived = self._calendar.known[self._awaited] <= self.now
@@ -72,20 +72,24 @@ class WaitingRows:
 
     def _uncounted(self, which: Counted, time: float) -> Rows:
         """The first such record of each patient who may be counted."""
-        budget, new = self._budget, which == "new"
+        budget = self._budget
         such = self._unlabelled(time) if which == "unlabelled" else self._labelled(time)
         rows = np.flatnonzero(such & self._releasable)
         patients, first = np.unique(self._patients[rows], return_index=True)
-        allowed = ~self._counted_in_window[int(new), patients]
+        allowed = ~self._counted_in_window[_row(which), patients]
         if budget:
-            allowed &= self._spent[patients] <= budget.price(new=new)[1]
-            allowed &= self._times_counted[int(new), patients] < budget.releases_per_patient
+            allowed &= self._spent[patients] <= budget.price(size=which in SIZES)[1]
+            allowed &= self._times_counted[_row(which), patients] < budget.releases_per_patient
         chosen: Rows = rows[first[allowed]]
         return chosen
 
-    def _charge(self, rows: Rows, *, new: bool) -> None:
+    def _charge(self, rows: Rows, which: Counted) -> None:
         patients = self._patients[rows]
-        self._times_counted[int(new), patients] += 1
-        self._counted_in_window[int(new), patients] = True
+        self._times_counted[_row(which), patients] += 1
+        self._counted_in_window[_row(which), patients] = True
         if self._budget:
-            self._spent[patients] += self._budget.price(new=new)[0]
+            self._spent[patients] += self._budget.price(size=which in SIZES)[0]
+
+
+def _row(which: Counted) -> int:
+    return SIZES.index(which) if which in SIZES else len(SIZES)

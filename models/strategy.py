@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from wardmesh.models.classifier import Model, State
 from wardmesh.models.privacy.ledger import Budget
-from wardmesh.models.privacy.mechanism import Mechanism
+from wardmesh.models.privacy.mechanism import Mechanism, Repeats
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Records, Values
 from wardmesh.streams.schema import Schema
@@ -56,6 +56,10 @@ class Window:
     mechanism: Mechanism = field(default_factory=lambda: Mechanism(None))
     """A private strategy's only way from these records to anything that it sends. It holds this window's
     budget and the source of noise, and the records are charged what it has spent."""
+    repeats: Repeats | None = None
+    """The window's other labelled records, where the budget has a reserve for them."""
+    empty: bool = False
+    """The records wait for a later window, as the peers may know. The last release may go out again."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,8 @@ class Strategy(ABC):
     """Whether its state may hold copies of records, which `wardmesh forget` cannot find."""
     wanted_records: ClassVar[int] = 0
     """A private window stays open until it has about so many, or is as old as the node's `longest`."""
+    counts_repeats: ClassVar[bool] = False
+    """Whether it uses `Window.repeats`. A patient then spends most of their budget on one record."""
     answers_questions: ClassVar[bool] = False
     """Whether the node keeps each patient's latest record for it, and calls `attend`."""
 

@@ -180,7 +180,7 @@ def launch(plan: Plan, out: Path) -> dict[str, Trace]:
 def _config(plan: Plan, name: str, site: Site, pace: float) -> NodeConfig:
     budget: dict[str, object] = {"accept_without_guarantee": [plan.strategy]}
     if plan.budget:
-        budget = {key: getattr(plan.budget, key) for key in ("epsilon", "delta", "releases_per_patient")}
+        budget = {"epsilon": plan.budget.epsilon, "delta": plan.budget.delta}
     return NodeConfig(
         name=member_name(name),
         privacy=validate(Privacy, budget | {"distinct_patients": not plan.schema.patient}, "the options"),

@@ -18,7 +18,7 @@ MAX_HOSPITALS = 500
 MAX_BATCHES = 10_000
 MAX_ROWS = 50_000_000
 WEEK = 7 * DAY
-MAX_SPAN_WEEKS = 1040
+DEFAULT_SPAN_WEEKS, MAX_SPAN_WEEKS = 104, 1040
 
 Rows = Path | DataFrame
 
@@ -108,6 +108,11 @@ class RunOptions:
         sites = {name: absolute_path(rows) for name, rows in self.sites.items()}
         files = {name: absolute_path(getattr(self, name)) for name in ("schema", "test", "data")}
         return replace(self, sites=sites, **files)
+
+    @property
+    def calendar_span(self) -> float | None:
+        """A run follows a node's calendar unless it is told how its windows close."""
+        return None if self.windows or self.backfill else self.span or DEFAULT_SPAN_WEEKS * WEEK
 
     @property
     def seed_of_data(self) -> int:

@@ -14,7 +14,7 @@ from wardmesh.experiments.plan.sources import TRIAGE_SCORES, Dataset, load_sourc
 from wardmesh.experiments.plan.splits import assign, patient_codes, positions, stream_order
 from wardmesh.models.classifier import Classifier
 from wardmesh.models.metrics import Ranking
-from wardmesh.models.privacy.ledger import DEFAULT_RELEASES_PER_PATIENT, Budget
+from wardmesh.models.privacy.ledger import Budget
 from wardmesh.models.privacy.schedule import WindowRule
 from wardmesh.models.registry import strategy_named
 from wardmesh.node.setup.settings import DEFAULT_LONGEST_WINDOW, IntakeSettings, Privacy, Windows
@@ -26,8 +26,6 @@ from wardmesh.streams.sources.recorded import Recording, Span
 __all__ = ["Plan", "RunOptions", "Site", "TriageScore", "make_plan"]
 
 TEST_SHARE = 0.2
-MAX_DEFAULT_WINDOWS = 5
-RECORDS_PER_WINDOW = 6000
 WAIT_FOR_LABEL = IntakeSettings().wait_for_label
 
 
@@ -129,8 +127,7 @@ def make_plan(options: RunOptions) -> Plan:
     test = source.as_written(held) if options.test is None else load_test(options.test, source)
     if options.test is not None:
         notes += _overlap(source.records[training], test)
-    typical = int(training.sum()) // len(names)
-    windows = _windows(options, can_be_private, len(names), typical)
+    windows = _windows(options, can_be_private)
     order = stream_order(source, options.order, ordering)
     sites = {
         name: _site(source, name, order[site_codes[order] == code], held, options, windows)
@@ -144,40 +141,27 @@ def make_plan(options: RunOptions) -> Plan:
         triage_scores=_triage_scores(source, held),
         strategy=options.strategy,
         settings=options.settings,
-        budget=None if options.no_privacy else _budget(options, source.schema, windows),
+        budget=None if options.no_privacy else _budget(options, source.schema),
         seed=options.seed,
         batches=options.batches,
         windows=windows,
         notes=tuple(notes),
-        span=options.span,
+        span=options.calendar_span,
         backfill=options.backfill,
     )
 
 
-def _windows(options: RunOptions, can_be_private: bool, hospitals: int, records: int) -> int:
+def _windows(options: RunOptions, can_be_private: bool) -> int:
     if options.backfill:
         return 1
     if not can_be_private:
         return options.windows or options.batches
-    return 0 if options.span else options.windows or default_windows(hospitals, options.batches, records)
+    return options.windows or 0
 
 
-def _budget(options: RunOptions, schema: Schema, windows: int) -> Budget:
-    if options.span or options.backfill:
-        privacy = Privacy(epsilon=options.epsilon, distinct_patients=not schema.patient)
-        return privacy.budget_for(schema, strategy_named(options.strategy))
-    # Saving budget for a second release is of no use where no patient can be in one.
-    per_patient = DEFAULT_RELEASES_PER_PATIENT if schema.patient and windows > 1 else 1
-    return Budget(options.epsilon, releases_per_patient=per_patient, late_labels=bool(schema.id))
-
-
-def default_windows(hospitals: int, batches: int, records: int) -> int:
-    """Each release carries the same noise however few records it has, so small hospitals make few.
-
-    A few hospitals of some size make at least two, so that they gain from each other before the end.
-    """
-    fewest = 2 if hospitals <= 10 and records > 1000 else 1
-    return min(MAX_DEFAULT_WINDOWS, batches, max(fewest, round(records / RECORDS_PER_WINDOW)))
+def _budget(options: RunOptions, schema: Schema) -> Budget:
+    privacy = Privacy(epsilon=options.epsilon, distinct_patients=not schema.patient)
+    return privacy.budget_for(schema, strategy_named(options.strategy))
 
 
 def _require_consent(options: RunOptions) -> bool:
@@ -205,8 +189,8 @@ def _site(
         records = replace(records, times=None, label_times=None)
     delay = source.schema.label_delay
     replay = Recording.of(records, batches=options.batches, windows=windows, label_delay=delay)
-    if options.span:
-        replay = replay.spread(Span(options.span, delay, WAIT_FOR_LABEL))
+    if span := options.calendar_span:
+        replay = replay.spread(Span(span, delay, WAIT_FOR_LABEL))
     if options.backfill:  # the outcomes of a history are long known
         replay = replace(replay, known=replay.arrives, due=replay.arrives)
     next_arrival = np.cumsum(~is_held)[is_held]

@@ -1,13 +1,14 @@
 """The Gaussian mechanism: the only way from a window's records to a release."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.models.privacy.noise import Integers, Noise, discrete_gaussian
+from wardmesh.streams.records import Records
 
 Doubles = NDArray[np.float64]
 
@@ -43,6 +44,14 @@ def bounded(rows: Doubles) -> Doubles:
     return whole
 
 
+def summed(chunks: Iterable[Doubles], width: int) -> Integers:
+    """The exact sum, in `UNIT`s, of a row for each record. One record moves it by 1 at most."""
+    sums = np.zeros(width, np.int64)
+    for rows in chunks:
+        sums += bounded(rows).sum(axis=0).astype(np.int64)
+    return sums
+
+
 class Mechanism:
     """Spends one release's zCDP budget `rho`, share by share. With no budget it adds no noise."""
 
@@ -67,7 +76,33 @@ class Mechanism:
 
     def total(self, chunks: Iterable[Doubles], width: int, share: float) -> Noised:
         """The noised sum of a row for each record, each row bounded to a norm of 1."""
-        sums = np.zeros(width, np.int64)
-        for rows in chunks:
-            sums += bounded(rows).sum(axis=0).astype(np.int64)
-        return self.measure(sums, 1.0, share)
+        return self.measure(summed(chunks, width), 1.0, share)
+
+
+class Repeats(Mechanism):
+    """A window's repeat visits, of which one sum may be measured. Its share of `rho` is the price.
+
+    `chunks` gives records, each with its patient's allowance, and may be read many times. A record counts in
+    full at a price up to its allowance, and above that for just what the allowance pays.
+    """
+
+    def __init__(
+        self, rho: float, chunks: Iterable[tuple[Records, Doubles]], noise: Noise = discrete_gaussian
+    ) -> None:
+        super().__init__(rho, noise)
+        self._chunks, self._rho = chunks, rho
+
+    @property
+    def price(self) -> float:
+        """That of the sum, once it is measured."""
+        return self._rho * self.spent
+
+    def weighted(self, share: float) -> Iterator[tuple[Records, Doubles]]:
+        """The records, with the most that each may weigh in a sum that is measured for `share`."""
+        for records, allowance in self._chunks:
+            yield records, np.sqrt(np.minimum(allowance / (self._rho * share), 1))
+
+    def measure(self, sums: Integers, sensitivity: float, share: float) -> Noised:
+        if self.spent:
+            raise RuntimeError("a release asked twice about its repeat visits")
+        return super().measure(sums, sensitivity, share)

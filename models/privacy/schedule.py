@@ -5,6 +5,7 @@ moves each count by 1 at most, and pays for it from the shares that `Budget` kee
 
 Size. Every release carries the same noise, so a window gathers records until it has as many patients as the
 strategy wants, or is as old as `longest`. Each period adds a noised count of the patients who are new to it.
+The sum of so many is too rough to tell a small window from an empty one, so a deadline has its own count.
 
 Late labels. They are seldom a fair sample: an admission is known in hours, and its absence only at discharge.
 So a window that lacks many then waits for them. A patient is in two such counts at most, of those with or
@@ -28,7 +29,9 @@ STANDARD_ERRORS = 4.0
 NO_RECORDS = -math.inf
 """A time by which no record is due."""
 
-Counted = Literal["new", "labelled", "unlabelled"]
+Counted = Literal["new", "overdue", "labelled", "unlabelled"]
+SIZES: tuple[Counted, ...] = ("new", "overdue")
+"""The counts of a window's size. They take the same patients, and each takes a patient once."""
 
 
 class Gathering(TypedDict):
@@ -38,7 +41,12 @@ class Gathering(TypedDict):
     released: float
     """When the last release was made, with or without records."""
     patients: float
-    """The sum of the noised counts so far."""
+    overdue: float
+    """These two are sums of noised counts: those before a deadline, and those at one."""
+
+
+def opened_at(opened: float, released: float) -> Gathering:
+    return Gathering(opened=opened, released=released, patients=0.0, overdue=0.0)
 
 
 class Awaiting(TypedDict):
@@ -60,12 +68,12 @@ class Waiting(Protocol):
     def count(self, which: Counted, time: float) -> int:
         """The patients with such a record that is due at `time`, who can afford it and are not yet counted.
 
-        "new" ones have a labelled record, and are charged by `charge_new`, or else with their release. The
+        Those of `SIZES` have a labelled record, and are charged by `charge`, or else with their release. The
         others are charged at once, and the labels of "unlabelled" ones are then awaited.
         """
 
-    def charge_new(self, time: float) -> None:
-        """The window stays open, so the "new" patients pay for their count now."""
+    def charge(self, which: Counted, time: float) -> None:
+        """The window stays open, so the patients in this count of its size pay for it now."""
 
     def count_arrived(self) -> int:
         """How many of the awaited labels have come. They are no longer awaited."""
@@ -99,13 +107,17 @@ class WindowRule:
     ) -> Decision:
         """`now` is the end of a period."""
         sized = bool(self.budget and self.budget.sized and not awaiting)
+        overdue = now >= self.deadline(gathering)
+        which: Counted = "overdue" if overdue else "new"
         if sized:
-            count = self._noised(waiting.count("new", now), self._rho_per_size)
+            key: Literal["overdue", "patients"] = "overdue" if overdue else "patients"
+            gathering, count = gathering.copy(), self._noised(waiting.count(which, now), self._rho_per_size)
             # Without the floor, many empty periods could leave a sum so low that it hid later records.
-            gathering = {**gathering, "patients": max(0.0, gathering["patients"] + count)}
-            if gathering["patients"] < self._enough(now, gathering):
-                waiting.charge_new(now)
-                if now < self.deadline(gathering):
+            gathering[key] = max(0.0, gathering[key] + count)
+            # At its deadline a window needs only to be told from an empty one.
+            if gathering[key] < max(self.fewest, 0 if overdue else self.wanted):
+                waiting.charge(which, now)
+                if not overdue:
                     return Decision(None, gathering, None)
                 return Decision(NO_RECORDS, {**gathering, "released": now}, None)
         if self.late_labels:
@@ -114,11 +126,11 @@ class WindowRule:
             tolerated = max(tolerated, TOLERATED_SHARE * awaiting["patients"])
             if awaiting["missing"] > tolerated and now < awaiting["until"]:
                 if sized:
-                    waiting.charge_new(now)
+                    waiting.charge(which, now)
                 return Decision(NO_RECORDS, {**gathering, "released": now}, awaiting)
             waiting.stop_awaiting()
         due = awaiting["due"] if awaiting else now
-        return Decision(due, Gathering(opened=due, released=now, patients=0.0), None)
+        return Decision(due, opened_at(due, now), None)
 
     @property
     def periods(self) -> int:
@@ -137,10 +149,10 @@ class WindowRule:
         coming = math.floor(now / self.period) + 1
         return max(coming * self.period, min((coming - 1 + periods) * self.period, self.deadline(gathering)))
 
-    def _enough(self, now: float, gathering: Gathering) -> float:
-        """At its deadline a window needs only to be told from an empty one."""
-        fewest = self._margin(self._rho_per_size)
-        return fewest if now >= self.deadline(gathering) else max(fewest, self.wanted)
+    @property
+    def fewest(self) -> float:
+        """The patients that a window needs to close at its deadline."""
+        return self._margin(self._rho_per_size)
 
     def _count_labels(self, now: float, awaiting: Awaiting | None, waiting: Waiting) -> Awaiting:
         rho = self._rho_per_label_count

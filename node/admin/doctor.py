@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from wardmesh.models.privacy.ledger import DEFAULT_RELEASES_PER_PATIENT
 from wardmesh.models.registry import strategy_named
 from wardmesh.node.live import Live, PeerLink
 from wardmesh.node.runtime.sources import sources_of
@@ -19,7 +18,7 @@ from wardmesh.node.status import expiry_warning
 from wardmesh.node.store import facts
 from wardmesh.node.store.adoption import require_same_schema
 from wardmesh.node.store.database import require_fit
-from wardmesh.node.store.sharing.windows import latest_sizes, share_released_more
+from wardmesh.node.store.sharing.windows import latest_sizes
 from wardmesh.protocol.broker.embedded import bind_address, listen
 from wardmesh.protocol.errors import SetupError
 from wardmesh.protocol.names import Address
@@ -80,10 +79,8 @@ def _wasted_budget(setup: Setup) -> Iterator[str]:
     strategy, windows = strategy_named(setup.consortium.strategy), setup.config.windows
     if not (budget := setup.budget(strategy)):
         return
-    slots, usual = budget.releases_per_patient, DEFAULT_RELEASES_PER_PATIENT
     with setup.folder.open() as database:
         largest = max(latest_sizes(database, JUDGED_WINDOWS), default=strategy.wanted_records)
-        returning = share_released_more(database, usual) if slots > usual else None
     if max(windows.longest, windows.release_every) < DEFAULT_LONGEST_WINDOW and (
         largest < strategy.wanted_records / 2
     ):
@@ -92,10 +89,12 @@ def _wasted_budget(setup: Setup) -> Iterator[str]:
             f"peers gain less than they could: the latest windows held {largest:,} records at most, and "
             f'{strategy.wanted_records:,} outweigh the noise; set `longest = "{longest}"` under [windows]'
         )
-    if returning is not None and returning < 1 - usual / slots:
+    if strategy.counts_repeats and not (budget.repeats or setup.config.privacy.distinct_patients):
+        slots = budget.releases_per_patient
         yield (
-            f"peers gain less than they could: each release gets 1/{slots} of a patient's budget, and "
-            f"{returning:.0%} of patients were in more than {usual}; set `releases_per_patient = {usual}`"
+            "peers gain less than they could: "
+            + f"each release gets only 1/{slots} of a patient's budget, and " * (slots > 1)
+            + "returning patients are undercounted; remove `releases_per_patient` from [privacy]"
         )
 
 

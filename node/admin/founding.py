@@ -28,7 +28,6 @@ _NOTES = {
     "bind": "where the broker listens; the others dial the address in card.toml",
     "mosquitto": "where this node dials its own broker, which `wardmesh broker` runs",
     "epsilon": "for each patient, over this node's whole life",
-    "releases_per_patient": "a patient's further visits teach only the local model",
     "distinct_patients": "true declares that no patient ever appears twice",
     "approve_releases": "true holds each release for `wardmesh releases approve`",
     "accept_without_guarantee": "strategies that may share with no privacy guarantee",

@@ -73,15 +73,17 @@ def _keeps(setup: Setup, database: Database, strategy: type[Strategy]) -> str:
 
 
 def _unit(setup: Setup) -> str:
-    privacy = setup.config.privacy
     if not setup.schema.patient:
         return (
             "The unit is one row, which this hospital has declared to be a different patient each time. "
             "A patient with several rows is protected less."
         )
-    return (
-        f"The unit is one patient, as named in the column {setup.schema.patient!r}. A patient gives at most "
-        f"one record to a release, and has the budget for {privacy.budget.releases_per_patient}."
+    budget = setup.config.privacy.budget_for(setup.schema, strategy_named(setup.consortium.strategy))
+    return f"The unit is one patient, as named in the column {setup.schema.patient!r}. " + (
+        "Most of their budget goes to one visit. Their other visits are only counted, from what is left."
+        if budget.repeats
+        else "A patient gives at most one record to a release, and has the budget for "
+        f"{budget.releases_per_patient}."
     )
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from wardmesh.models.driver import between_windows, close_window
 from wardmesh.models.fitness import why_unfit
+from wardmesh.models.privacy.schedule import NO_RECORDS
 from wardmesh.models.strategy import Effects, Message, Rejected, Send, SetTimer
 from wardmesh.node.scoring.monitoring.monitor import Monitor
 from wardmesh.node.setup.configuration import Setup, require_reviewed
@@ -84,7 +85,10 @@ class Engine:
         """Release the records that were due by `due`. `commit_with` runs in the release's transaction."""
         self.act_on_decisions(now)
         records = WindowRecords(self.database, self._backlog, self.budget, due)
-        effects, cost = close_window(self.strategy, index, records)
+        effects, spend = close_window(
+            self.strategy, index, None if due == NO_RECORDS else records, repeat_visits=records.repeat_visits
+        )
+        cost, repeat_price = (spend.admitted, spend.repeat_price) if spend else (None, 0.0)
         with self.database.transaction():
             first = None
             for send in (effect for effect in effects if isinstance(effect, Send)):
@@ -94,7 +98,7 @@ class Engine:
                 first = self.outbox.put_nothing(now, cost)
             self._state.keep(self.strategy, self._schema_id, first)
             with self.commit([effect for effect in effects if not isinstance(effect, Send)], now):
-                records.close(first)
+                records.close(first, repeat_price)
                 facts.WINDOW.set(self.database, index)
                 commit_with()
                 self.database.count(windows=1)

@@ -6,7 +6,6 @@ import socket
 import ssl
 import tomllib
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,29 +37,30 @@ _STABLE_PORTS = range(20_000, 32_000)
 class Privacy(Document):
     epsilon: float = Field(ledger.DEFAULT_EPSILON, ge=0.01, le=1000)
     delta: float = Field(ledger.DEFAULT_DELTA, ge=1e-15, le=1e-3)
-    releases_per_patient: int = Field(ledger.DEFAULT_RELEASES_PER_PATIENT, ge=1, le=100)
+    releases_per_patient: int | None = Field(None, ge=1, le=100)
+    """If set, a patient's budget is so many equal parts, and each pays for one record in one release."""
     distinct_patients: bool = False
     """The operator declares that every row is a different patient."""
     approve_releases: bool = False
     accept_without_guarantee: tuple[str, ...] = ()
     """Strategies that may share with no guarantee. Naming a private one drops its noise."""
 
-    @property
-    def budget(self) -> ledger.Budget:
-        releases = 1 if self.distinct_patients else self.releases_per_patient
-        return ledger.Budget(self.epsilon, self.delta, releases)
-
     def budget_for(self, schema: "Schema", strategy: "type[Strategy]") -> ledger.Budget:
-        """With the shares kept back that pay for deciding when a window closes."""
-        return replace(self.budget, late_labels=bool(schema.id), sized=strategy.wanted_records > 0)
+        """With the shares kept back that pay for repeat visits, and for deciding when a window closes."""
+        releases = 1 if self.distinct_patients else self.releases_per_patient
+        repeats = strategy.counts_repeats and not releases
+        releases = releases or (1 if repeats else ledger.DEFAULT_RELEASES_PER_PATIENT)
+        sized = strategy.wanted_records > 0
+        return ledger.Budget(self.epsilon, self.delta, releases, bool(schema.id), sized, repeats)
 
     def tightened(self, other: "Privacy") -> "Privacy":
         """The stricter of the two, setting by setting."""
         accepted = [name for name in self.accept_without_guarantee if name in other.accept_without_guarantee]
+        limits = self.releases_per_patient, other.releases_per_patient
         return Privacy(
             epsilon=min(self.epsilon, other.epsilon),
             delta=min(self.delta, other.delta),
-            releases_per_patient=min(self.releases_per_patient, other.releases_per_patient),
+            releases_per_patient=min(filter(None, limits), default=None),
             distinct_patients=self.distinct_patients and other.distinct_patients,
             approve_releases=self.approve_releases or other.approve_releases,
             accept_without_guarantee=tuple(accepted),

@@ -154,8 +154,12 @@ CREATE TRIGGER forget_polled AFTER INSERT ON forgotten
 BEGIN UPDATE polled SET digest = 0 WHERE new.patient IN (patient, key); END;
 """
 
-DATABASE = {2: _RELEASES_2 + _IMPORTS_2, 3: _POLLED_3}
-JOURNAL = {2: _JOURNAL_2, 3: ""}
+_SHARED_3 = "ALTER TABLE spent ADD COLUMN own_cost REAL;"
+
+_FACTS_3 = "UPDATE facts SET value = json_set(value, '$.overdue', 0.0) WHERE name = 'gathering';"
+
+DATABASE = {2: _RELEASES_2 + _IMPORTS_2, 3: _SHARED_3 + _FACTS_3 + _POLLED_3}
+JOURNAL = {2: _JOURNAL_2, 3: _SHARED_3}
 """For each format, the step to it from the one before."""
 
 _PATIENCE_S = 5.0

@@ -25,12 +25,13 @@ CREATE TABLE spent (           -- keyed hashes of each record that took part in 
     entry INTEGER NOT NULL,
     key INTEGER NOT NULL,
     patient INTEGER NOT NULL,
+    own_cost REAL,             -- a repeat visit's, which stands in place of the ledger's cost
     PRIMARY KEY (entry, key)
 ) WITHOUT ROWID;
 CREATE TABLE windows (entry INTEGER PRIMARY KEY, records INTEGER NOT NULL);  -- how many each one admitted
 CREATE TABLE counted (         -- patients in the noised counts that decide when a window closes
     entry INTEGER NOT NULL,    -- the ledger's next one when the window opened
-    new INTEGER NOT NULL,      -- 1 for the count of new patients, and 0 for those of late labels
+    new INTEGER NOT NULL,      -- 1 for the count of new patients, 2 for that at a deadline, 0 for late labels
     patient INTEGER NOT NULL,
     cost REAL NOT NULL,
     PRIMARY KEY (entry, new, patient)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tests.experiments.visits import PLAIN, SCHEMA, visits
-from wardmesh.experiments.plan.plan import RunOptions, default_windows, make_plan
+from wardmesh.experiments.plan.plan import RunOptions, make_plan
 from wardmesh.experiments.plan.sources import load_source
 from wardmesh.streams.errors import InputError
 

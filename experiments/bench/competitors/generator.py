@@ -87,10 +87,10 @@ def split(records: Records, seed: int, most: int = HOSPITAL_ROWS) -> tuple[Recor
 def fit_ours(schema: Schema, training: Records, budget: Budget, seed: int) -> Fitted:
     discrete_gaussian(np.zeros(1, np.int64), 1.0)  # loads OpenDP
     start = time.process_time()
-    builder = ReleaseBuilder(schema, frozenset(), budget.rho_per_release)
+    builder = ReleaseBuilder(schema, frozenset())
     builder.build(Window(seed, [training], Mechanism(budget.rho_per_release)))
     seconds = time.process_time() - start
-    return Fitted(seconds, builder.generator.sample(len(training), np.random.default_rng(seed)))
+    return Fitted(seconds, builder.release.generator.sample(len(training), np.random.default_rng(seed)))
 
 
 def fit_ctgan(schema: Schema, training: Records, seeds: range, folder: Path) -> list[Fitted]:

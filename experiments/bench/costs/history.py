@@ -52,7 +52,7 @@ def give_past(setup: Setup, workload: Workload) -> int:
             keys = np.unique(np.random.default_rng(0).integers(-(2**63), 2**63, workload.past_records))
             rows = [(key,) for key in keys.tolist()]
             database.connection.executemany("INSERT INTO seen (key, seq) VALUES (?, 0)", rows)
-            database.connection.executemany("INSERT INTO spent VALUES (2, ?1, ?1)", rows)
+            database.connection.executemany("INSERT INTO spent VALUES (2, ?1, ?1, NULL)", rows)
             waiting = engine.outbox.put(Send(RELEASE, release), now, now)
             add_fate(database, [waiting], "held", now)
             database.execute("INSERT INTO windows VALUES (2, ?)", (len(rows),))

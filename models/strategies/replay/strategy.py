@@ -12,7 +12,7 @@ from wardmesh.models.strategies.replay.columns import Pieces, recorded, stored_e
 from wardmesh.models.strategies.replay.local.learner import LocalLearner, lesson_rows
 from wardmesh.models.strategies.replay.peers.ensemble import Ensemble
 from wardmesh.models.strategies.replay.release.builder import ReleaseBuilder
-from wardmesh.models.strategies.replay.release.generator import Generator
+from wardmesh.models.strategies.replay.release.release import Release
 from wardmesh.models.strategy import (
     RELEASE,
     RELEASED,
@@ -48,18 +48,20 @@ class Settings(Document):
 class Replay(Strategy):
     name = "replay"
     private = True
-    discloses = "Members see the weights of a generator that is fitted only to noised sums over its records."
+    discloses = (
+        "Members see noised sums over its records, and the weights of a generator fitted only to those."
+    )
     keeps = "The strategy keeps no record. The database drops each once it is learned and past its window."
     keeps_records = False
-    wanted_records = 5000  # noise then costs a head about as much as sampling does; tuned
+    wanted_records = 5000  # noise then costs a head about as much as sampling does
+    counts_repeats = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._settings = validate(Settings, context.settings, "the settings of strategy 'replay'")
         self._served = Encoding(context.schema)
         self._encoding = Encoding(recorded(context.schema, context.absent))
-        rho = context.budget.rho_per_release if context.budget else None
-        self._builder = ReleaseBuilder(context.schema, context.absent, rho)
+        self._builder = ReleaseBuilder(context.schema, context.absent)
         self._local = LocalLearner(self._encoding, context.seed)
         self._ensemble = Ensemble(self._encoding)
         self._unused: dict[str, Fixed] = {}
@@ -71,7 +73,7 @@ class Replay(Strategy):
     @classmethod
     def largest_message(cls, schema: Schema) -> int:
         """Several times a release's size, which leaves room for a peer whose schema has grown."""
-        return (2 << 20) + Encoding(schema).width * (2048 + 16 * len(schema.classes))
+        return (2 << 20) + Encoding(schema).width * (2048 + 96 * len(schema.classes))
 
     def learn(self, batch: Records) -> Effects:
         if not self._settings.replay:
@@ -81,7 +83,7 @@ class Replay(Strategy):
         shuffled = Records(batch.values, batch.labels)[rng.permutation(len(batch))]
         pieces = Pieces([shuffled], self.context.schema, self._encoding, _STEP_VALUES)
         for piece in pieces:
-            self._ensemble.score(self._local.memory, piece)
+            self._ensemble.score(self._local, piece)
         for piece in pieces:
             self._local.learn(piece, rng)
             if self._local.memory.diverged:
@@ -93,18 +95,18 @@ class Replay(Strategy):
         return ()
 
     def close_window(self, window: Window) -> Effects:
-        return [Send(RELEASE, self._builder.build(window))]
+        return [Send(RELEASE, self._builder.build(window, self._ensemble.shares))]
 
     def receive(self, message: Message) -> Effects:
         if message.kind != RELEASE:
             raise Rejected("this strategy sends only releases")
-        generator = Generator.from_body(message.body, self.context.schema)
+        release = Release.from_body(message.body, self.context.schema)
         self._conflicts.pop(message.sender, None)
         if self._settings.peers:
             self._unused.pop(message.sender, None)
-            self._stale |= self._ensemble.add(message.sender, generator)
+            self._stale |= self._ensemble.add(message.sender, release)
         else:
-            self._unused[message.sender] = Fixed(generator.body())
+            self._unused[message.sender] = Fixed(release.body())
         return ()
 
     def change_members(self, members: tuple[str, ...]) -> Effects:
@@ -122,7 +124,7 @@ class Replay(Strategy):
             return
         self._stale, self._model = False, None
         peers = self._ensemble.peers.values()
-        if self._local.memory.records or any(peer.generator.trained for peer in peers):
+        if self._local.memory.records or any(peer.release.has_records for peer in peers):
             mesh, alone = self._ensemble.dsn(self._local, self._rng()), self._local.student.dsn
             self._model = Model(mesh.under(self._served), alone.under(self._served))
 
@@ -130,17 +132,17 @@ class Replay(Strategy):
         return self._model
 
     def peer_weights(self) -> Mapping[str, float]:
-        return dict.fromkeys(self._unused, 0.0) | self._ensemble.weights(self._local.memory)
+        return dict.fromkeys(self._unused, 0.0) | self._ensemble.weights(self._local)
 
     def sample(self, member: str, rows: int, rng: np.random.Generator) -> Records:
-        generators = {name: peer.generator for name, peer in self._ensemble.peers.items()}
-        generator = {**generators, self.context.name: self._builder.generator}.get(member)
-        if generator is None or not generator.trained:
+        releases = {name: peer.release for name, peer in self._ensemble.peers.items()}
+        release = {**releases, self.context.name: self._builder.release}.get(member)
+        if release is None or not release.has_records:
             raise InputError(
                 f"there is no generator from {member!r} yet; wait for a release with enough records"
             )
-        drawn = generator.sample(rows, rng)
-        return Records(translate(drawn.values, generator.encoding.schema, self.context.schema), drawn.labels)
+        drawn = release.generator.sample(rows, rng)
+        return Records(translate(drawn.values, release.encoding.schema, self.context.schema), drawn.labels)
 
     def state(self) -> dict[str, State]:
         releases = self._unused | {name: peer.state for name, peer in self._ensemble.peers.items()}

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from wardmesh.models.privacy.ledger import Budget
-from wardmesh.models.privacy.schedule import Counted, Gathering
+from wardmesh.models.privacy.ledger import Budget, repeat_cost
+from wardmesh.models.privacy.mechanism import Doubles
+from wardmesh.models.privacy.schedule import SIZES, Counted, Gathering, opened_at
 from wardmesh.node.store import facts
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.learning.backlog import Backlog
@@ -24,7 +25,18 @@ _UNSPENT = "releasable AND NOT EXISTS (SELECT 1 FROM spent WHERE key = records.k
 _LATE = "label < 0 AND awaited = 0 AND due >= 0"
 """A label that is missing from backfilled history is not merely late."""
 _ON_COUNTS = "(SELECT total(cost) FROM counted WHERE patient = this.patient)"
-_ON_RELEASES = "(SELECT total(cost) FROM spent JOIN ledger USING (entry) WHERE patient = this.patient)"
+_ON_RELEASES = (
+    "(SELECT total(coalesce(own_cost, cost)) FROM spent JOIN ledger USING (entry)"
+    " WHERE patient = this.patient)"
+)
+_KINDS = {"labelled": 0, "unlabelled": 0, "new": 1, "overdue": 2}
+"""As the table `counted` stores them."""
+_TEMPORARY = {
+    "admitted": "seq INTEGER PRIMARY KEY, key, patient",
+    "repeats": "seq INTEGER PRIMARY KEY, key, patient",
+    "returners": "patient INTEGER PRIMARY KEY, visits, allowance",
+    "unlabelled": "seq INTEGER PRIMARY KEY",
+}
 # Without OR FAIL, SQLite would copy the records' pages to a temporary file outside the node's folder.
 _UPDATE = "UPDATE OR FAIL records SET"
 
@@ -40,27 +52,22 @@ class WindowRecords:
         self._backlog = backlog
         self._budget = budget
         with database.snapshot():
-            for table, columns in (("admitted", ", key, patient"), ("unlabelled", "")):
-                database.execute(
-                    f"CREATE TEMP TABLE IF NOT EXISTS {table} (seq INTEGER PRIMARY KEY{columns})"
-                )
+            for table, columns in _TEMPORARY.items():
+                database.execute(f"CREATE TEMP TABLE IF NOT EXISTS {table} ({columns})")
                 database.execute(f"DELETE FROM {table}")
             self._window = {"time": time, "last": database.value("SELECT coalesce(max(seq), 0) FROM records")}
             database.execute("INSERT INTO unlabelled SELECT seq FROM records WHERE label < 0")
             self._admit()
 
     def __iter__(self) -> Iterator[Records]:
-        after = 0
-        while rows := self._database.rows(
-            "SELECT seq, label, schema, cells FROM admitted CROSS JOIN records USING (seq)"
-            " WHERE admitted.seq > ? ORDER BY admitted.seq LIMIT ?",
-            (after, self._backlog.chunk),
-        ):
-            after = rows[-1][0]
-            yield self._backlog.records(rows)
+        return map(self._backlog.records, _pages(self._database, self._backlog, "admitted"))
 
-    def close(self, entry: int | None) -> None:
-        """The window is past for its records, and the admitted ones are spent on ledger `entry`."""
+    @property
+    def repeat_visits(self) -> "RepeatVisits":
+        return RepeatVisits(self._database, self._backlog)
+
+    def close(self, entry: int | None, repeat_price: float = 0.0) -> None:
+        """The window is past for its records, and those that took part are spent on ledger `entry`."""
         database = self._database
         admitted = database.count_rows("admitted")
         if entry is None:  # a strategy that works in rounds may send what it has learned later
@@ -68,13 +75,15 @@ class WindowRecords:
         else:
             if self._budget:
                 self._spend(entry, admitted)
+                admitted += self._spend_repeats(entry, repeat_price)
             database.execute("INSERT INTO windows VALUES (?, ?)", (entry, admitted))
         # What has arrived or been labelled since the records were admitted belongs to the next window.
         past = f"{_DUE} AND seq <= :last AND seq NOT IN unlabelled"
         closed = database.execute(f"DELETE FROM records WHERE {past} AND learned = 1", self._window).rowcount
         closed += database.execute(f"{_UPDATE} closed = 1 WHERE {past}", self._window).rowcount
         database.count(local_only=max(0, closed - admitted))
-        database.execute("DELETE FROM admitted")
+        for table in _TEMPORARY:
+            database.execute(f"DELETE FROM {table}")
 
     def _admit(self) -> None:
         database, budget = self._database, self._budget
@@ -84,8 +93,10 @@ class WindowRecords:
         )
         if budget is None:
             return
+        # A key is a keyed hash, so its order is random, and the same at each try.
         by_patient = database.execute(
-            f"SELECT seq, patient, {_ON_RELEASES} + {_ON_COUNTS} FROM admitted AS this ORDER BY patient, seq"
+            f"SELECT seq, patient, {_ON_RELEASES} + {_ON_COUNTS} FROM admitted AS this"
+            f" ORDER BY patient, {'key' if budget.repeats else 'seq'}"
         )
         last: list[Any] = []
         refused = [np.empty(0, np.int64)]
@@ -96,8 +107,38 @@ class WindowRecords:
                 page["seq"][len(last) :][~budget.admit(page["patient"], page["spent"])[len(last) :]]
             )
             last = rows[-1:]
-        seqs = ((int(seq),) for seq in np.concatenate(refused))
+        seqs = np.sort(np.concatenate(refused))[:, None].tolist()
+        if budget.repeats:
+            database.connection.executemany("INSERT INTO repeats SELECT * FROM admitted WHERE seq = ?", seqs)
         database.connection.executemany("DELETE FROM admitted WHERE seq = ?", seqs)
+        if budget.repeats and seqs:
+            self._allow_repeats(budget)
+
+    def _allow_repeats(self, budget: Budget) -> None:
+        found = self._database.execute(
+            f"SELECT patient, count(*), {_ON_RELEASES} + {_ON_COUNTS},"
+            " patient IN (SELECT patient FROM admitted) FROM repeats AS this GROUP BY patient"
+        )
+        while rows := found.fetchmany(_PAGE):
+            patients, visits, spent, admitted = map(np.array, zip(*rows, strict=True))
+            allowance = budget.allowance(visits, spent, admitted)
+            self._database.connection.executemany(
+                "INSERT INTO returners VALUES (?, ?, ?)",
+                zip(patients.tolist(), visits.tolist(), allowance.tolist(), strict=True),
+            )
+
+    def _spend_repeats(self, entry: int, price: float) -> int:
+        """Returns how many took part, which is none unless they were measured."""
+        query = "SELECT key, patient, visits, allowance FROM repeats JOIN returners USING (patient)"
+        found, count = self._database.execute(f"{query} WHERE allowance * ? > 0 ORDER BY key", (price,)), 0
+        while rows := found.fetchmany(_PAGE):
+            keys, patients, visits, allowance = zip(*rows, strict=True)
+            costs = repeat_cost(np.array(visits), np.array(allowance), price).tolist()
+            self._database.connection.executemany(
+                f"INSERT INTO spent VALUES ({entry}, ?, ?, ?)", zip(keys, patients, costs, strict=True)
+            )
+            count += len(rows)
+        return count
 
     def _spend(self, entry: int, count: int) -> None:
         """No order suits both indexes, and a random insert costs ten sorted ones. So a large window
@@ -107,10 +148,34 @@ class WindowRecords:
         if rebuild:
             database.execute("DROP INDEX spent_by_patient")
         database.execute(
-            "INSERT OR FAIL INTO spent SELECT ?, key, patient FROM admitted ORDER BY key", (entry,)
+            "INSERT OR FAIL INTO spent SELECT ?, key, patient, NULL FROM admitted ORDER BY key", (entry,)
         )
         if rebuild:
             database.execute(SPENT_BY_PATIENT)
+
+
+class RepeatVisits:
+    """Those of the latest `WindowRecords`, each with its patient's allowance. They may be read many times."""
+
+    def __init__(self, database: Database, backlog: Backlog) -> None:
+        self._database = database
+        self._backlog = backlog
+
+    def __iter__(self) -> Iterator[tuple[Records, Doubles]]:
+        allowance = ", (SELECT allowance FROM returners WHERE patient = repeats.patient)"
+        for rows in _pages(self._database, self._backlog, "repeats", allowance):
+            yield self._backlog.records(rows), np.array([row[-1] for row in rows])
+
+
+def _pages(database: Database, backlog: Backlog, table: str, further: str = "") -> Iterator[list[Any]]:
+    after = 0
+    while rows := database.rows(
+        f"SELECT seq, label, schema, cells{further} FROM {table} CROSS JOIN records USING (seq)"
+        f" WHERE {table}.seq > ? ORDER BY {table}.seq LIMIT ?",
+        (after, backlog.chunk),
+    ):
+        after = rows[-1][0]
+        yield rows
 
 
 class WaitingRecords:
@@ -124,7 +189,7 @@ class WaitingRecords:
 
     def count(self, which: Counted, time: float) -> int:
         query, given = self._uncounted(which, time)
-        if which == "new":
+        if which in SIZES:
             return int(self._database.value(f"SELECT count(*) FROM ({query})", given))
         found = self._charge(query, given)
         if which == "unlabelled":
@@ -132,8 +197,8 @@ class WaitingRecords:
             self._database.connection.executemany(f"{_UPDATE} awaited = 1 WHERE seq = ?", found)
         return len(found)
 
-    def charge_new(self, time: float) -> None:
-        self._charge(*self._uncounted("new", time))
+    def charge(self, which: Counted, time: float) -> None:
+        self._charge(*self._uncounted(which, time))
 
     def count_arrived(self) -> int:
         return self._database.execute(f"{_UPDATE} awaited = 2 WHERE awaited = 1 AND label >= 0").rowcount
@@ -143,8 +208,8 @@ class WaitingRecords:
 
     def _uncounted(self, which: Counted, time: float) -> tuple[str, dict[str, Any]]:
         """SQL for the first such record of each patient who may be counted, and its parameters."""
-        budget, new = self._budget, which == "new"
-        cost, most = budget.price(new=new) if budget else (0.0, np.inf)
+        budget, new = self._budget, _KINDS[which]
+        cost, most = budget.price(size=which in SIZES) if budget else (0.0, np.inf)
         given = {"time": time, "entry": facts.COUNTED_FOR.get(self._database), "new": new, "cost": cost}
         given |= {"most": most, "windows": budget.releases_per_patient if budget else np.inf}
         counts = "FROM counted WHERE patient = this.patient AND new = :new"
@@ -176,16 +241,9 @@ def latest_sizes(database: Database, count: int) -> list[int]:
     return database.column("SELECT records FROM windows ORDER BY entry DESC LIMIT ?", (count,))
 
 
-def share_released_more(database: Database, times: int) -> float | None:
-    """Of the patients who were in a release, those who were in more than so many."""
-    query = "SELECT avg(releases > ?) FROM (SELECT count(*) AS releases FROM spent GROUP BY patient)"
-    found: float | None = database.value(query, (times,))
-    return found
-
-
 def gathering(database: Database, now: float) -> Gathering:
     """The open window. A node's first one began when the node did."""
     began = min(now, facts.CLOSED_AT.get(database) or now)
-    found = facts.GATHERING.get(database) or Gathering(opened=began, released=began, patients=0.0)
+    found = facts.GATHERING.get(database) or opened_at(began, began)
     # A clock that was put back must not put the deadline off.
     return {**found, "opened": min(found["opened"], began), "released": min(found["released"], began)}

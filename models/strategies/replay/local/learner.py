@@ -17,13 +17,13 @@ from wardmesh.models.dsn import DSN, softmax
 from wardmesh.models.dsn_training import BATCH_ROWS, Lesson, train
 from wardmesh.models.encoding import Encoding, Floats, places
 from wardmesh.models.glm.logistic import carry_weights, class_scores, zero_weights
-from wardmesh.models.privacy.mechanism import Mechanism
 from wardmesh.models.strategies.replay.columns import describe
 from wardmesh.models.strategies.replay.local.drift import ClassMoments
 from wardmesh.models.strategies.replay.local.memory import Expansion, LocalMemory
 from wardmesh.models.strategies.replay.release.discriminator import Discriminator
 from wardmesh.models.strategies.replay.release.generator import RowNetwork
 from wardmesh.models.strategies.replay.release.moments import Cells, Moments
+from wardmesh.models.strategies.replay.release.shares import Shares
 from wardmesh.streams.records import Records, Values
 
 # Bounds on time and memory: the feature values in a training step and in a lesson, and a lesson's rows.
@@ -91,6 +91,11 @@ class LocalLearner:
         self._moments = Moments.empty(self._cells)
         self._new_to_rows = self._new_to_dsn = 0.0  # records since each network last trained
 
+    @property
+    def shares(self) -> Shares:
+        """Of this hospital's recent patients, without noise."""
+        return Shares.of_moments(self._cells, self._moments, self._classes.moments.mass)
+
     def learn(self, batch: Records, rng: np.random.Generator) -> None:
         features = self.encoding.features(batch.values)
         self._classes = self._classes.after(features, batch.labels)
@@ -98,7 +103,7 @@ class LocalLearner:
             self.memory = self._memory_from_classes(lesson_rows(self.encoding), rng)
         else:
             self.memory = self.memory.learn(features, batch.labels)
-        exact = Moments.measure(self._cells, [batch], Mechanism(None), (0.5, 0.5))
+        exact = Moments.exact(self._cells, batch)
         self._moments = self._moments * (_REPLAYED_RECORDS / (_REPLAYED_RECORDS + len(batch))) + exact
         self._new_to_rows += exact.rows
         self._new_to_dsn += len(batch)
@@ -111,7 +116,9 @@ class LocalLearner:
             return False
         if (unseen := self._new_to_rows / self._moments.rows) > _ROWS_DUE:
             steps = round(_ROW_STEPS * min(unseen, 1))
-            self.rows = Discriminator(self._cells, self._moments).train(self.rows, steps, rng)
+            self.rows = Discriminator(self._cells, self.shares.cells, self._moments).train(
+                self.rows, steps, rng
+            )
             self._new_to_rows = 0.0
         replayed = self.rows.sample(lesson_rows(self.encoding), rng)
         # A batch of a few records gets a smaller share, or the DSN would overfit them.

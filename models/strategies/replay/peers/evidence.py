@@ -1,117 +1,272 @@
-"""A peer's outcome head as a Gaussian likelihood over the receiver's weights (level, w):
+"""The peers' readings, added up as one Gaussian likelihood over the receiver's weights.
 
-    log likelihood = -m (level - the peer's level)² / 2 - w'Sw / 2 + w'Sŵ
+A reading needs its sender's curvature H, which no peer sends: at a small hospital it would be all noise. The
+receiver has a better one. M is the curvature of its own records together with samples of its peers'
+generators, and a peer's is H = T M T, where the diagonal T gives each feature that peer's variance. A
+peer's gradient is then carried from its anchor θ to our weights w, as the *residual* r = g + H (θ - w).
 
-ŵ is the head without its prior's shrinkage. The receiver works m and S out from the generator's own
-samples (`release/generator.py`), so no peer sends a precision matrix.
+A peer that lacks a column has no residual for it, and its other residuals take in that column's effect
+through M (the omitted-variable formula). Its level counts apart, with a random intercept: for like patients,
+an outcome is commoner at some hospitals.
 """
 
 import hashlib
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, reduce
+from operator import add
 from typing import Self
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wardmesh.models.encoding import Encoding, Floats, carry, places
-from wardmesh.models.glm.blocks import times, to_blocks
+from wardmesh.models.encoding import Encoding, Floats, places
+from wardmesh.models.glm.blocks import to_blocks
 from wardmesh.models.glm.curvature import Curvature
-from wardmesh.models.strategies.replay.release.generator import (
-    HEAD_PRIOR,
-    Generator,
-    axes_of,
-    head_precision,
-    sample_features,
-)
+from wardmesh.models.glm.logistic import carry_weights, scores_of, variances_of
+from wardmesh.models.strategies.replay.local.memory import MainEffects
+from wardmesh.models.strategies.replay.release.readings import Reading, curvature_at, least_squares, levelled
+from wardmesh.models.strategies.replay.release.release import Release
+from wardmesh.models.strategies.replay.release.shares import Shares, independent_rows
+from wardmesh.models.strategies.replay.release.whitening import Whitening
 from wardmesh.models.strategy import Fixed
+from wardmesh.streams.records import Values, translate
 
-_LEVEL_DEVIATION = 0.5  # the standard deviation of the level between hospitals, in log odds; tuned
-_LEAST_PRECISION = 0.05 * HEAD_PRIOR  # undoing the shrinkage multiplies a weight by 21 at most; tuned
-
-
-@dataclass(frozen=True, eq=False)
-class PeerLikelihood:
-    curvature: Curvature  # m and S, about the peer's mean patient
-    level: Floats
-    information: Floats  # Sŵ
-    precisions: Floats  # the eigenvalues of S
-    known: NDArray[np.bool_]  # which features are of columns that the peer records
-    records: float
-
-    @classmethod
-    def of(cls, generator: Generator, encoding: Encoding) -> Self:
-        records = float(generator.worth.max())
-        axes = axes_of(sample_features(generator, np.random.default_rng(0)), generator.head, records + 1)
-        precision, head = head_precision(axes, generator.worth), axes.coordinates(generator.head)
-        mass, precisions = precision[:, 0] + np.float32(1e-9), precision[:, 1:]
-        # The peer's prior is taken out, so that only ours counts, however many peers there are.
-        unshrunk = head[:, 1:] * (1 + HEAD_PRIOR / (precisions + _LEAST_PRECISION))
-        scatter = (axes.vectors * to_blocks(precisions, axes.curvature.size)[:, :, None]) @ axes.vectors.mT
-        # Leaving out a column that we lack gives just what the peer would have found without it.
-        sources = places(encoding.feature_keys, generator.encoding.feature_keys)
-        curvature = Curvature(mass, axes.curvature.mean, scatter).take(sources)
-        information = carry(times(axes.vectors, precisions * unshrunk).T, sources).T
-        known = np.array([column in generator.encoding.schema.columns for column, _ in encoding.feature_keys])
-        return cls(curvature, head[:, 0], information, precisions, known, records)
-
-    def __mul__(self, weight: float) -> Self:
-        return replace(
-            self,
-            curvature=self.curvature * weight,
-            information=self.information * weight,
-            precisions=self.precisions * weight,
-            records=self.records * weight,
-        )
-
-    def gradient(self, weights: Floats) -> Floats:
-        curvature = self.curvature
-        level = curvature.mass * (self.level - curvature.level(weights))
-        return curvature.gradient_from(level, self.information - times(curvature.scatter, weights[:, 1:]))
-
-    def with_random_intercept(self) -> Self:
-        """With more variance in the level: for like patients, an outcome is commoner at some hospitals."""
-        mass = np.reciprocal(np.reciprocal(self.curvature.mass) + np.float32(_LEVEL_DEVIATION**2))
-        return replace(self, curvature=replace(self.curvature, mass=mass))
-
-    def completed(self, ours: Curvature) -> Self:
-        """Over the columns that the peer lacks too. Its weights are then Bw, where B regresses all features
-        on the known ones among our patients (the omitted-variable formula)."""
-        if self.known.all():
-            return self
-        known = to_blocks(self.known.astype(np.float32), ours.size)
-        rows = (ours.scatter + np.eye(ours.size, dtype=np.float32)) * known[:, :, None]
-        square = rows * known[:, None, :] + np.eye(ours.size, dtype=np.float32) * (1 - known[:, None, :])
-        regression = np.linalg.solve(square, rows)
-        theirs = self.curvature
-        mean = ours.mean + times(regression.mT, theirs.mean - ours.mean)
-        curvature = Curvature(theirs.mass, mean, regression.mT @ theirs.scatter @ regression)
-        return replace(self, curvature=curvature, information=times(regression.mT, self.information))
+_SAMPLE_VALUES, _SAMPLE_ROWS = 1 << 18, (256, 1024)  # bounds on the time that the samples' curvature takes
+_SAMPLED_RECORDS = 400.0
+_RARE_VARIANCE = 0.005
+_LEVEL_DEVIATION = 0.5
+_CAP_MEDIANS = 4
+INDEPENDENT = False
+SCALING = True
 
 
-# A release gives every member the same likelihood, so members that share a process compute it once.
-_shared: WeakValueDictionary[tuple[bytes, str], PeerLikelihood] = WeakValueDictionary()
+def _sample_rows(encoding: Encoding) -> int:
+    return int(np.clip(_SAMPLE_VALUES // encoding.width, *_SAMPLE_ROWS))
 
 
 @dataclass(frozen=True, eq=False)
 class PeerRelease:
-    generator: Generator
-    encoding: Encoding  # the receiver's
+    """A peer's release, and its sums under the receiver's encoding."""
+
+    release: Release
+    encoding: Encoding
 
     @cached_property
     def digest(self) -> bytes:
-        generator = self.generator
+        generator, reading = self.release.generator, self.release.readings[-1]
         digest = hashlib.sha256(generator.encoding.schema.revision.encode())
-        for array in (*generator.rows.weights.values(), generator.head, generator.worth):
+        for array in (*generator.rows.weights.values(), generator.head, generator.worth, reading.gradient):
             digest.update(array.tobytes())
         return digest.digest()
 
     @cached_property
     def state(self) -> Fixed:
-        return Fixed(self.generator.body())
+        return Fixed(self.release.body())
 
     @cached_property
-    def likelihood(self) -> PeerLikelihood:
-        key = self.digest, self.encoding.schema.revision
-        return _shared.get(key) or _shared.setdefault(key, PeerLikelihood.of(self.generator, self.encoding))
+    def shares(self) -> Shares:
+        return self.release.shares.under(self.encoding)
+
+    @cached_property
+    def known(self) -> NDArray[np.bool_]:
+        """Which of our features it has."""
+        return self._sources >= 0
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        """A column that we lack is taken out of each anchor, which adds its part to the gradient."""
+        theirs, found = self.release.encoding, []
+        lacked = np.append(False, places(theirs.feature_keys, self.encoding.feature_keys) < 0)
+        if lacked.any():
+            samples = theirs.features(
+                self.release.generator.rows.sample(_sample_rows(theirs), np.random.default_rng(0))
+            )
+        for reading in self.release.readings:
+            gradient, anchor = reading.gradient, reading.anchor
+            if lacked.any():
+                variances = variances_of(scores_of(anchor, samples)) / len(samples) + 1e-12
+                part = scores_of(anchor * lacked, samples)
+                mean = (variances * part).sum(axis=0) / variances.sum(axis=0)
+                gradient = gradient + np.pad((variances * (part - mean)).T @ samples, ((0, 0), (1, 0)))
+                anchor = anchor + np.pad(mean[:, None], ((0, 0), (0, theirs.width)))
+            found.append(
+                replace(
+                    reading,
+                    gradient=carry_weights(gradient, self._sources),
+                    anchor=carry_weights(anchor, self._sources),
+                )
+            )
+        return found
+
+    def sample(self, rows: int, rng: np.random.Generator) -> Values:
+        drawn = self.release.generator.rows.sample(rows, rng)
+        return translate(drawn, self.release.encoding.schema, self.encoding.schema)
+
+    @cached_property
+    def _sources(self) -> NDArray[np.intp]:
+        return places(self.encoding.feature_keys, self.release.encoding.feature_keys)
+
+
+def pooled_shares(peers: Sequence[PeerRelease]) -> Shares:
+    """No peer counts for much more than the median one, whatever precision it claims."""
+    precisions = np.array([peer.shares.precisions[-1] for peer in peers]) + np.float32(1e-9)
+    weights = np.minimum(1, _CAP_MEDIANS * np.quantile(precisions, 0.5, method="lower") / precisions)
+    return reduce(add, (peer.shares * weight for peer, weight in zip(peers, weights, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """The peers that have a reading, side by side: each array has a row for each."""
+
+    peers: Sequence[PeerRelease]
+    shares: Shares
+    samples: Floats
+    readings: list[Reading]  # for each length of memory
+    known: Floats
+
+    @classmethod
+    def of(cls, peers: Sequence[PeerRelease]) -> Self:
+        encoding, shares, rng = peers[0].encoding, pooled_shares(peers), np.random.default_rng(0)
+        readings = [
+            Reading(*(np.stack([getattr(each, field.name) for each in alike]) for field in fields(Reading)))
+            for alike in zip(*(peer.readings for peer in peers), strict=True)
+        ]
+        worth = readings[-1].worth.mean(axis=1)
+        worth = worth.clip(max=_CAP_MEDIANS * np.median(worth))
+        counts = np.ceil(_sample_rows(encoding) * worth / worth.sum()).astype(int)
+        values = np.vstack([peer.sample(count, rng) for peer, count in zip(peers, counts, strict=True)])
+        if INDEPENDENT:
+            values = independent_rows(encoding, shares.cells, len(values), rng)
+        known = np.array([peer.known for peer in peers], np.float32)
+        return cls(peers, shares, encoding.features(values), readings, known)
+
+
+@dataclass(frozen=True, eq=False)
+class PeerLikelihood:
+    """Of some peers together, about our weights."""
+
+    curvature: Curvature
+    gradient: Floats
+
+
+class Evidence:
+    """A panel, seen from our own records. Arrays are (peers, outputs, features), or a part of that."""
+
+    def __init__(self, panel: Panel, ours: MainEffects, own_shares: Shares) -> None:
+        encoding, outputs = own_shares.encoding, len(ours.weights)
+        self.panel, self._ours = panel, ours
+        own_part = ours.records / (ours.records + _SAMPLED_RECORDS)
+        usual = panel.shares.shrunk(panel.shares + own_shares)
+        anchor = np.median(panel.readings[-1].anchor, axis=0)
+        head = levelled(anchor + own_part * (ours.weights - anchor), panel.samples, usual.classes)
+        sampled = curvature_at(head, panel.samples)
+        self.common = sampled * (1 - own_part) + ours.curvature * (own_part / max(ours.records, 1))
+        """M."""
+
+        # The plain mean and variance of the rows behind M, and the shares of their classes.
+        own_mean, own_variance = encoding.feature_moments(own_shares.cells)
+        apart = own_mean - panel.samples.mean(axis=0)
+        mean = own_mean - (1 - own_part) * apart
+        variance = own_part * own_variance + (1 - own_part) * (
+            panel.samples.var(axis=0) + own_part * apart**2
+        )
+        rates = usual.mixed(own_shares, own_part).classes[-outputs:]
+
+        shares = [peer.shares.shrunk(usual) for peer in panel.peers]
+        self._cells = np.stack([each.cells for each in shares])
+        means, variances = encoding.feature_moments(self._cells)
+        their_rates = np.stack([each.classes[-outputs:] for each in shares])
+        ratios = their_rates * (1 - their_rates) / (rates * (1 - rates))
+        spreads = np.sqrt((variances + _RARE_VARIANCE) / (variance + _RARE_VARIANCE))
+        if not SCALING:
+            spreads, ratios = np.ones_like(spreads), np.ones_like(ratios)
+        self.masses = self.common.mass * ratios
+        self.means = means[:, None] + spreads[:, None] * (self.common.mean - mean)
+        """Each peer's mean patient, weighted by the curvature."""
+        self._scales = np.sqrt(ratios)[..., None] * spreads[:, None]
+        """T."""
+        self._encoding = encoding
+
+    def times(self, slopes: Floats) -> Floats:
+        """Each peer's H times these weights, in the features that it has."""
+        blocks = to_blocks(self._scales * slopes, self.common.size)
+        products = (blocks.transpose(1, 2, 0, 3) @ self.common.scatter).transpose(2, 0, 1, 3)
+        return self._known_scales * products.reshape(*self.masses.shape, -1)[..., : self._encoding.width]
+
+    def residuals(self, reading: Reading) -> Floats:
+        centred = reading.gradient[..., 1:] - self.means * reading.gradient[..., :1]
+        return centred * self.panel.known[:, None] + self.times(
+            (reading.anchor - self._ours.weights)[..., 1:]
+        )
+
+    def variances(self, reading: Reading) -> Floats:
+        """Of each residual's error, times the worth."""
+        noise = self._diagonal(self._noise_covariance[None])
+        sampling = self._diagonal(self.common.scatter) * self._scales**2
+        return reading.noise[..., None] * noise + reading.sampling[..., None] * sampling + 1e-9
+
+    def variances_along(self, reading: Reading, slopes: Floats) -> Floats:
+        """The same for each residual's product with these weights."""
+        blocks = to_blocks(slopes * self.panel.known[:, None], self.common.size).transpose(1, 2, 0, 3)
+        noise = ((blocks @ self._noise_covariance) * blocks).sum(axis=(1, 3)).T
+        return (
+            reading.noise * noise + reading.sampling * abs((self.times(slopes) * slopes).sum(axis=-1)) + 1e-9
+        )
+
+    def likelihood(self, reading: Reading) -> PeerLikelihood:
+        """Each peer counts by its worth in `reading`."""
+        size, total = self.common.size, reading.worth.sum(axis=0) + np.float32(1e-9)
+        parts = reading.worth / total
+
+        def mean_product(left: Floats, right: Floats) -> Floats:
+            left, right = (to_blocks(each, size).transpose(1, 2, 0, 3) for each in (left, right))
+            return np.asarray((left * parts.T[:, None, :, None]).mT @ right)
+
+        known = np.broadcast_to(self.panel.known[:, None], self._scales.shape)
+        slope = self.common.scatter * mean_product(self._known_scales, self._scales)
+        sampling = self.common.scatter * mean_product(
+            self._known_scales * reading.sampling[..., None], self._known_scales
+        )
+        shares = np.average(self._cells, axis=0, weights=parts.sum(axis=1) + 1e-9).astype(np.float32)
+        noise = Whitening(self._encoding, shares).noise_covariance(size)
+        noise = noise * mean_product(known * (reading.noise[..., None] + 1e-3), known)
+        residual = to_blocks((parts[..., None] * self.residuals(reading)).sum(axis=0), size)
+        covariance = noise + sampling + np.eye(size, dtype=np.float32) * np.float32(1e-7)
+        scatter, gradient = least_squares(slope, covariance, residual)
+        slopes = total[:, None] * gradient.reshape(len(total), -1)[:, : self._encoding.width]
+        levels = self._levels(reading)
+        curvature = replace(
+            levels.curvature, scatter=levels.curvature.scatter + scatter * total[:, None, None, None]
+        )
+        return PeerLikelihood(curvature, levels.gradient + np.pad(slopes, ((0, 0), (1, 0))))
+
+    def _levels(self, reading: Reading) -> PeerLikelihood:
+        """Each peer's mean patient is one more row, whose score is known to within the random intercept."""
+        apart = reading.anchor - self._ours.weights
+        residuals = (
+            apart[..., 0]
+            + (apart[..., 1:] * self.means).sum(axis=-1)
+            + reading.gradient[..., 0] / self.masses
+        )
+        variances = (reading.noise + reading.sampling * self.masses) / self.masses**2
+        precisions = reading.worth / (variances + reading.worth * _LEVEL_DEVIATION**2 + 1e-9)
+        mass = precisions.sum(axis=0) + np.float32(1e-12)
+        mean = (precisions[..., None] * self.means).sum(axis=0) / mass[:, None]
+        rows = to_blocks((self.means - mean) * np.sqrt(precisions)[..., None], self.common.size).transpose(
+            1, 2, 0, 3
+        )
+        weighted = precisions * residuals
+        gradient = np.hstack([weighted.sum(axis=0)[:, None], (weighted[..., None] * self.means).sum(axis=0)])
+        return PeerLikelihood(Curvature(mass, mean, rows.mT @ rows), gradient)
+
+    @cached_property
+    def _known_scales(self) -> Floats:
+        return self._scales * self.panel.known[:, None]
+
+    @cached_property
+    def _noise_covariance(self) -> Floats:
+        return Whitening(self._encoding, self._cells.mean(axis=0)).noise_covariance(self.common.size)
+
+    def _diagonal(self, blocks: Floats) -> Floats:
+        return np.diagonal(blocks, axis1=-2, axis2=-1).reshape(len(blocks), -1)[:, : self._encoding.width]

@@ -1,17 +1,16 @@
-"""The peers' *advice*: the change of our weights that their likelihoods call for.
+"""The peers' *advice*: the change of our weights that their readings call for.
 
-Each peer's likelihood is raised to a weight a between 0 and 1, as in a power prior (Ibrahim and Chen 2000).
-With its curvature Hₚ and its gradient gₚ at our weights, and our own curvature H,
+With their joint likelihood's curvature Hₚ and its gradient gₚ at our weights, and our own curvature H,
 
-    advice = (H + ridge + Σ a Hₚ)⁻¹ Σ a gₚ
+    advice = (H + prior + Hₚ)⁻¹ gₚ
 
-Three things limit a peer: a cap on the records that it may claim, a chi-squared test of its head against
-the local memory, and how its advice did on each new batch before that batch was learned.
+A peer's worth is first multiplied by a weight between 0 and 1, as in a power prior (Ibrahim and Chen 2000).
+Three things limit it: a cap on the worth that it may claim, a chi-squared test of its residuals, and a test
+of whether its outcomes rise with our scores at all. The advice as a whole is also scored on each new batch
+before that batch is learned.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import median_low
 from typing import Self
 
 import numpy as np
@@ -21,17 +20,20 @@ from wardmesh.models.glm.blocks import times
 from wardmesh.models.glm.curvature import Posterior
 from wardmesh.models.glm.laplace import discount
 from wardmesh.models.glm.logistic import line_derivatives, probabilities_of, scores_of
-from wardmesh.models.strategies.replay.local.drift import RECENT_RECORDS
 from wardmesh.models.strategies.replay.local.memory import MainEffects
-from wardmesh.models.strategies.replay.peers.evidence import PeerLikelihood
+from wardmesh.models.strategies.replay.peers.evidence import Evidence
+from wardmesh.models.strategies.replay.release.readings import Reading
 
-# All tuned.
 _CAP_MEDIANS, _LEAST_CAP = 2, 1000  # a peer counts as so many median members at most, or so many records
-_TRACKED_RECORDS = 4 * RECENT_RECORDS  # over which a track record fades by a factor of e
+_TRACKED_RECORDS = 12_000  # over which a track record fades by a factor of e
 _PRIOR_CURVATURE = 4.0  # of a prior that advice is right, in log likelihood
 _TRUST_MARGIN = 1.3  # advice that is nearly right is taken whole
 _SHRINKAGE_POWER = 3  # how fast peers lose weight as our prior gets weaker than at first
+_USUAL_PRECISION = 5.0
 _LARGEST_VARIANCE = 2  # of the advice's scores, that the intercept is corrected for
+_CHANGE_DEVIATIONS = 5.0
+_HONEST_ODDS, _SLOPE_DEVIATION = 20.0, 0.5
+TESTS = True
 
 
 @dataclass(frozen=True)
@@ -60,57 +62,69 @@ class TrackRecord:
 
 
 @dataclass(frozen=True, eq=False)
-class Opinion:
-    likelihood: PeerLikelihood  # capped
-    advice: Floats  # of this peer alone
-    weight: float  # a
-
-    @classmethod
-    def of(cls, ours: MainEffects, likelihood: PeerLikelihood, track: TrackRecord) -> Self:
-        theirs = likelihood.with_random_intercept()
-        gradient = theirs.gradient(ours.weights)
-        advice = Posterior(ours.curvature + theirs.curvature, ours.prior).solve(gradient)
-        # How far the peer is from our weights, less what our own uncertainty explains.
-        their_step = Posterior(theirs.curvature, ours.prior).solve(gradient)
-        statistic = float((gradient * (their_step - advice)).sum())
-        freedom = min(ours.freedom, float((theirs.precisions / (theirs.precisions + ours.precision)).sum()))
-        # Where our records call for far larger weights than a head's prior allows, every head is too shrunk.
-        fit = min(1.0, ours.precision / 5) ** _SHRINKAGE_POWER
-        return cls(likelihood, advice, fit * min(discount(statistic, freedom + 1), track.trust))
-
-
-@dataclass(frozen=True, eq=False)
 class Consensus:
-    opinions: dict[str, Opinion]
+    evidence: Evidence
+    reading: Reading
+    """Each peer's, with the worth that it is given."""
     advice: Floats
-    shares: dict[str, float]  # each peer's part of all the records that count, ours included
+    shares: Floats  # each peer's part of all the records that count, ours included
     expected: TrackRecord
     """The advice's track record on patients like those already learned, by the risk estimate of Stein (1981).
     The slope is tr H (our covariance - the joint one), whatever the peers' bias."""
 
     @classmethod
-    def of(
-        cls, ours: MainEffects, likelihoods: Mapping[str, PeerLikelihood], tracks: Mapping[str, TrackRecord]
-    ) -> Self:
-        curvature, gradient = ours.curvature, np.zeros_like(ours.weights)
-        if not likelihoods:
-            return cls({}, gradient, {}, TrackRecord())
+    def of(cls, ours: MainEffects, evidence: Evidence) -> Self:
+        readings = evidence.panel.readings
+        claimed = readings[-1].worth.max(axis=1)
         # The cap rests on the median, which no minority can move.
-        median = median_low([ours.records, *(each.records for each in likelihoods.values())])
-        cap, opinions, counts = max(_CAP_MEDIANS * median, _LEAST_CAP), {}, {}
-        for name, each in likelihoods.items():
-            capped = (each * (cap / each.records) if each.records > cap else each).completed(ours.curvature)
-            opinions[name] = Opinion.of(ours, capped, tracks.get(name, TrackRecord()))
-            weighted = capped.with_random_intercept() * opinions[name].weight
-            curvature, gradient = curvature + weighted.curvature, gradient + weighted.gradient(ours.weights)
-            counts[name] = weighted.records
-        total = ours.records + sum(counts.values()) + 1e-9
-        shares = {name: count / total for name, count in counts.items()}
-        joint = Posterior(curvature, ours.prior)
-        advice = joint.solve(gradient)
+        cap = max(_CAP_MEDIANS * np.quantile([ours.records, *claimed], 0.5, method="lower"), _LEAST_CAP)
+        readings = [each * np.minimum(1, np.float32(cap) / claimed)[:, None] for each in readings]
+        reading = _longest_unchanged(evidence, readings)
+        if TESTS:
+            reading = reading * _credibility(ours, evidence, reading)[:, None]
+        # Where our records call for far larger weights than a head's prior allows, every head is too shrunk.
+        reading = reading * min(1.0, ours.precision / _USUAL_PRECISION) ** _SHRINKAGE_POWER
+        theirs = evidence.likelihood(reading)
+        joint = Posterior(ours.curvature + theirs.curvature, ours.prior)
+        advice, worth = joint.solve(theirs.gradient), reading.worth.max(axis=1)
         slope = float((ours.curvature.scatter * (ours.covariance - joint.covariance())).sum())
         expected = TrackRecord(slope, ours.curvature_along(advice))
-        return cls(opinions, _calibrated(advice, ours), shares, expected)
+        shares = worth / (ours.records + worth.sum() + 1e-9)
+        return cls(evidence, reading, _calibrated(advice, ours), shares, expected)
+
+
+def _longest_unchanged(evidence: Evidence, readings: list[Reading]) -> Reading:
+    """The longest memory that agrees with every shorter one, over all peers together (Lepski 1991)."""
+    residuals = [evidence.residuals(each) for each in readings]
+    for longer in range(1, len(readings)):
+        for shorter, reading in enumerate(readings[:longer]):
+            worth = reading.worth[..., None]
+            change = (worth * (residuals[longer] - residuals[shorter])).sum(axis=0)
+            if (change**2 > _CHANGE_DEVIATIONS**2 * (worth * evidence.variances(reading)).sum(axis=0)).any():
+                return readings[longer - 1]
+    return readings[-1]
+
+
+def _credibility(ours: MainEffects, evidence: Evidence, reading: Reading) -> Floats:
+    """For each peer, from 0 to 1."""
+    residuals, slopes, common = evidence.residuals(reading), ours.weights[:, 1:], evidence.common
+    worth = reading.worth.clip(1e-9)
+    # Our weights have an error too, which shows in every peer's residuals.
+    unsure = ((common.scatter @ ours.covariance) * common.scatter).sum(axis=-1).reshape(len(slopes), -1)
+    variances = evidence.variances(reading) / worth[..., None] + unsure[:, : slopes.shape[1]]
+    statistics = (residuals**2 / variances).sum(axis=(1, 2))
+    freedoms = evidence.panel.known.sum(axis=1) * len(slopes)
+    agreement = np.array([discount(*each) for each in zip(statistics, freedoms, strict=True)])
+
+    # Regressed on our scores, its outcomes have a slope near 1 if it is honest, and -1 if they are reversed.
+    along = evidence.times(slopes)
+    scale = (along * slopes).sum(axis=(1, 2)).clip(1e-9)
+    slope = 1 + (residuals * slopes).sum(axis=(1, 2)) / scale
+    pushed = times(common.scatter, slopes)
+    variance = (evidence.variances_along(reading, slopes) / worth).sum(axis=1)
+    variance = (variance + (pushed * times(ours.covariance, pushed)).sum()) / scale**2 + _SLOPE_DEVIATION**2
+    honest = 0.5 + 0.5 * np.tanh(slope / variance + np.log(_HONEST_ODDS) / 2)
+    return np.asarray(agreement * np.minimum(1, honest * (1 + 1 / _HONEST_ODDS)), np.float32)
 
 
 def _calibrated(advice: Floats, ours: MainEffects) -> Floats:

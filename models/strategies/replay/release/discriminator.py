@@ -32,17 +32,15 @@ _RARE_VARIANCE = 0.02  # ε: pairs are compared as correlations, except among ce
 _USUAL_CORRELATION = 0.1  # the least that shrinkage expects of a pair
 _NOISE_MARGIN = 4  # variances of noise that are taken off a covariance's square
 _FITTING_ROUNDS, _FITTING_POINTS = 3, 4  # the points as a multiple of a step's
-_FLOOR_DEVIATIONS, _FLOOR_RECORDS = 0.3, 0.01  # a cell's least count: so much of the noise, plus a constant
-_FLOORED_CELLS = 40  # a column with more cells divides the floors of so many among them
 
 
 class Discriminator:
-    def __init__(self, cells: Cells, moments: Moments) -> None:
+    def __init__(self, cells: Cells, shares: Floats, moments: Moments) -> None:
+        """`shares` are those of all the encoding's cells. `moments` may be of only some of the records."""
         self._block_size = cells.size
         self._points = 2 * int(np.clip(_STEP_VALUES // len(cells.encoding.cell_keys), *_POINTS) // 2)
         self._columns = columns_of(cells.encoding)
         self._counted = torch.from_numpy(cells.counted)
-        shares = _shares(cells, moments)
         counted = to_blocks(shares[cells.counted], cells.size)
         variances = counted * (1 - counted)
         self._shares = torch.from_numpy(shares)
@@ -85,24 +83,12 @@ class Discriminator:
             weights["cell_bias"] += (self._shares / (means + 1e-9)).log()
 
 
-def _shares(cells: Cells, moments: Moments) -> Floats:
-    """Each cell's share of its column. Noise may hide a cell's records, so none is taken to be empty."""
-    encoding = cells.encoding
-    counts = np.zeros(len(encoding.cell_keys), np.float32)
-    counts[cells.counted] = moments.cells
-    uncounted = np.setdiff1d(np.arange(len(counts)), cells.counted)
-    counts[uncounted] = moments.rows - counts[uncounted + 1] - counts[uncounted + 2]
-    crowding = np.maximum(1, np.repeat(encoding.sizes, encoding.sizes) / _FLOORED_CELLS)
-    floor = _FLOOR_DEVIATIONS * moments.cell_noise**0.5 / crowding
-    counts = np.maximum(counts, floor + _FLOOR_RECORDS).astype(np.float32)
-    return np.asarray(counts / np.repeat(np.add.reduceat(counts, encoding.starts), encoding.sizes))
-
-
 def _covariance(cells: Cells, moments: Moments, variances: Floats) -> Floats:
     """Of the pairs of cells, each shrunk towards independence as far as it could be noise."""
-    means = to_blocks(moments.cells / moments.rows, cells.size).clip(0, 1)
-    seen = moments.pairs / moments.rows - means[:, :, None] * means[:, None, :]
+    rows = max(1.0, moments.rows)
+    means = to_blocks(moments.cells / rows, cells.size).clip(0, 1)
+    seen = moments.pairs / rows - means[:, :, None] * means[:, None, :]
     most = variances[:, :, None] * variances[:, None, :]
-    noise = moments.pair_noise / moments.rows**2
+    noise = moments.pair_noise / rows**2
     signal = np.clip(seen**2 - _NOISE_MARGIN * noise, _USUAL_CORRELATION**2 * most, most)
     return np.asarray(seen * signal / (signal + noise + 1e-20), np.float32)

@@ -1,11 +1,7 @@
-"""A member's generator, whose weights are all that a release holds.
+"""A member's generator, whose weights are broadcast in each release.
 
 It draws z ~ N(0, I). The *row network* then draws each column's cell from the softmax, within that column,
 of B relu(A z + a) + b. The *outcome head*, a logistic model of the row's features, draws the label.
-
-The head's precision follows from the generator's own samples, at no cost in privacy. Let an average record's
-curvature have mass m and eigenvalues λ, and the head be worth n records. Its level has precision n m, and
-along each axis it has (n λ)² / (n λ + k m): the Fisher information, less the noise.
 """
 
 from collections.abc import Mapping
@@ -18,8 +14,7 @@ import torch
 from wardmesh.models.classifier import State
 from wardmesh.models.dsn import softmax
 from wardmesh.models.encoding import Encoding, Floats, carry, places
-from wardmesh.models.glm.curvature import Curvature, PrincipalAxes
-from wardmesh.models.glm.logistic import carry_weights, class_scores, scores_of, variances_of, zero_weights
+from wardmesh.models.glm.logistic import carry_weights, class_scores, scores_of, zero_weights
 from wardmesh.models.strategies.replay.columns import Pieces, describe, encoding_of
 from wardmesh.models.strategy import Rejected
 from wardmesh.models.tensors import checked
@@ -32,10 +27,6 @@ _LARGEST_LOGIT = 30  # so that exp stays finite
 _UNSEEN_BIAS = -12  # a cell with this bias is all but never drawn
 _ROWS_A_POINT = 4  # rows that share one z, which saves time
 _CHUNK_VALUES = 1 << 20  # probabilities in memory at once
-HEAD_PRIOR = 8.0  # the precision of the prior on each of a head's weights; tuned
-_NOISE_RECORDS = 20.0  # k: an axis along which fewer records vary is mostly noise; tuned
-_VARIANCE_FLOOR = 1e-4  # keeps some curvature where a head is certain
-_SAMPLE_VALUES, _SAMPLE_ROWS = 3 << 19, (1024, 6144)  # bounds on the time that a sample takes
 # Limits on what a peer may send, far beyond any honest release.
 MAX_WEIGHT, MAX_RECORDS = 1e3, 1e9
 MAX_GROWTH, MAX_ADDITIONS = 4, 200_000  # a later revision's description: times ours, plus characters
@@ -118,10 +109,6 @@ class Generator:
     def encoding(self) -> Encoding:
         return self.rows.encoding
 
-    @property
-    def trained(self) -> bool:
-        return bool(self.worth.any())
-
     @classmethod
     def initial(cls, encoding: Encoding, rng: np.random.Generator) -> Self:
         head = zero_weights(encoding)
@@ -154,8 +141,8 @@ class Generator:
     @classmethod
     def from_body(cls, body: State, schema: Schema) -> Self:
         """Check what a member sent, whose columns may be of another revision than `schema`."""
-        if not isinstance(body, dict) or body.keys() != {"columns", "weights", "worth"}:
-            raise Rejected("a release holds columns, weights and worth")
+        if not isinstance(body, dict) or body.keys() - {"sums"} != {"columns", "weights", "worth"}:
+            raise Rejected("a release holds columns, weights, worth and sums")
         try:
             if len(body["columns"]) > MAX_GROWTH * len(describe(schema)) + MAX_ADDITIONS:
                 raise Rejected("the release has far more columns than this schema; update the schema first")
@@ -172,31 +159,3 @@ class Generator:
             raise Rejected("the release claims fewer than no records")
         head = weights.pop("head")
         return cls(RowNetwork(encoding, weights), head, worth)
-
-
-def sample_features(generator: Generator, rng: np.random.Generator) -> Floats:
-    """The features of enough generated rows to estimate a curvature."""
-    rows = int(np.clip(_SAMPLE_VALUES // (generator.encoding.width * len(generator.head)), *_SAMPLE_ROWS))
-    return generator.encoding.features(generator.rows.sample(rows, rng))
-
-
-def curvature_weights(features: Floats, head: Floats) -> Floats:
-    """Each row's part, for each output, in the curvature that an average record gives."""
-    return (variances_of(scores_of(head, features)) + _VARIANCE_FLOOR) / len(features)
-
-
-def axes_of(features: Floats, head: Floats, records: float) -> PrincipalAxes:
-    """Of an average record's curvature. Unusual rows count for less, as they do in the mechanism."""
-    weights = curvature_weights(features, head)
-    rows = weights.mean(axis=1)
-    squares = np.square(features - rows @ features / rows.sum())
-    precisions = 1 / (rows @ squares + rows.sum() * _NOISE_RECORDS / records)
-    norms = np.sqrt(squares @ precisions + 2 / rows.sum())
-    bounded = weights / norms[:, None]
-    return PrincipalAxes.of(Curvature.of(features, bounded * (weights.sum(axis=0) / bounded.sum(axis=0))))
-
-
-def head_precision(axes: PrincipalAxes, worth: Floats) -> Floats:
-    """The precision of a head's level, then along each axis."""
-    mass, noiseless = axes.curvature.mass[:, None], worth[:, None] * axes.values
-    return np.hstack([worth[:, None] * mass, noiseless**2 / (noiseless + _NOISE_RECORDS * mass)])

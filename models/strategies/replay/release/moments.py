@@ -5,7 +5,7 @@ A row with c cells has the weight u = min(1, sqrt(k (k - 1) / (c (c - 1)))), rou
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,7 +14,7 @@ import numpy as np
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding, Floats, carry, places
 from wardmesh.models.glm.blocks import regroup, to_blocks
-from wardmesh.models.privacy.mechanism import UNIT, Mechanism
+from wardmesh.models.privacy.mechanism import UNIT, Doubles, Noised
 from wardmesh.models.privacy.noise import Integers
 from wardmesh.streams.records import Records
 from wardmesh.streams.schema import Flag
@@ -23,7 +23,7 @@ MAX_PAIRS = 1 << 16  # bounds the time that noising them takes
 _LEAST_BLOCK = 8  # cells
 _WEIGHT_STEPS = 64  # a row's weight is a multiple of 1/64, so that sums are exact
 _EXACT_ROWS = 1024  # sums over so few rows are whole numbers below 2^24, which float32 adds exactly
-_USUAL_FLAGS = 4  # a row of full weight has up to so many flags that are not "no", or one in so many; tuned
+_USUAL_FLAGS = 4  # a row of full weight has up to so many flags that are not "no", or one in so many
 
 
 class Cells:
@@ -46,23 +46,48 @@ class Cells:
         self.most_cells = int((~flags).sum() + usual_flags)
         in_blocks = sum(math.comb(len(set(block) - {0}), 2) for block in blocks.tolist())
         self.most_pairs = min(math.comb(self.most_cells, 2), in_blocks)
+        self.emphasis = max(1, round(math.sqrt(self.most_cells) / 2))
+        """The factor on the counts of records and of classes, which gives them a third of the budget."""
 
-    def sums(self, chunks: Iterable[Records]) -> tuple[Integers, Integers]:
-        """In `UNIT`s: the rows' weights followed by the cells, and the pairs.
+    @property
+    def counts_sensitivity(self) -> float:
+        return math.sqrt(2 * self.emphasis**2 + 1 + self.most_cells)
 
-        A row's squared norm is at most 1 + `most_cells` in the first, and `most_pairs` in the second.
+    @property
+    def moments_sensitivity(self) -> float:
+        return math.sqrt(1 + self.most_cells + self.most_pairs)
+
+    def counts(self, weighted: Iterable[tuple[Records, Doubles]]) -> Integers:
+        """In `UNIT`s: the records and each class, both times `emphasis`, then Σ u and Σ u x.
+
+        Each record comes with a further weight from 0 to 1, which is rounded down.
         """
-        first = np.zeros(1 + len(self.counted), np.int64)
-        second = np.zeros(self.pairs.sum(), np.int64)
-        for chunk in chunks:
-            for start in range(0, len(chunk), _EXACT_ROWS):
-                rows = self.encoding.one_hot(self.encoding.cells(chunk.values[start : start + _EXACT_ROWS]))
-                rows = rows[:, self.counted]
-                weights = self._weights(rows.sum(axis=1))
-                blocks = to_blocks(rows, self.size).transpose(1, 0, 2)
+        classes = len(self.encoding.schema.classes)
+        by_class, first = np.zeros(classes, np.int64), np.zeros(1 + len(self.counted), np.int64)
+        for chunk, further in weighted:
+            steps = np.floor(further * _WEIGHT_STEPS)
+            by_class += np.bincount(chunk.labels, steps, classes).astype(np.int64)
+            for its, rows, weights in self._rows(chunk):
+                weights = np.floor(weights * further[its]).astype(np.float32)
                 first += np.append(weights.sum(), weights @ rows).astype(np.int64)
-                second += ((blocks.mT * weights) @ blocks)[self.pairs].astype(np.int64)
-        return first * (UNIT // _WEIGHT_STEPS), second * (UNIT // _WEIGHT_STEPS)
+        emphasised = self.emphasis * np.append(by_class.sum(), by_class)
+        return np.append(emphasised, first) * (UNIT // _WEIGHT_STEPS)
+
+    def moments(self, chunks: Iterable[Records]) -> Integers:
+        """In `UNIT`s: Σ u, Σ u x, and the `pairs` of Σ u xx'."""
+        sums = np.zeros(1 + len(self.counted) + self.pairs.sum(), np.int64)
+        for chunk in chunks:
+            for _, rows, weights in self._rows(chunk):
+                blocks = to_blocks(rows, self.size).transpose(1, 0, 2)
+                pairs = ((blocks.mT * weights) @ blocks)[self.pairs]
+                sums += np.concatenate([[weights.sum()], weights @ rows, pairs]).astype(np.int64)
+        return sums * (UNIT // _WEIGHT_STEPS)
+
+    def _rows(self, chunk: Records) -> Iterator[tuple[slice, Floats, Floats]]:
+        for start in range(0, len(chunk), _EXACT_ROWS):
+            its = slice(start, start + _EXACT_ROWS)
+            rows = self.encoding.one_hot(self.encoding.cells(chunk.values[its]))[:, self.counted]
+            yield its, rows, self._weights(rows.sum(axis=1))
 
     def _weights(self, cells: Floats) -> Floats:
         most, many = self.most_cells, np.maximum(cells.astype(np.float64), self.most_cells + 1)
@@ -85,16 +110,16 @@ class Moments:
         return cls(0.0, np.zeros(len(cells.counted), np.float32), np.zeros(cells.pairs.shape, np.float32))
 
     @classmethod
-    def measure(
-        cls, cells: Cells, chunks: Iterable[Records], mechanism: Mechanism, shares: tuple[float, float]
-    ) -> Self:
-        exact_first, exact_second = cells.sums(chunks)
-        first = mechanism.measure(exact_first, math.sqrt(1 + cells.most_cells), shares[0])
-        second = mechanism.measure(exact_second, math.sqrt(cells.most_pairs), shares[1])
+    def of(cls, cells: Cells, noised: Noised) -> Self:
+        """From `Cells.moments`."""
+        (rows,), first, second = np.split(noised.sums.astype(np.float32), [1, 1 + len(cells.counted)])
         pairs = np.zeros(cells.pairs.shape, np.float32)
-        pairs[cells.pairs] = second.sums
-        rows = max(1.0, float(first.sums[0]))
-        return cls(rows, first.sums[1:].astype(np.float32), pairs, first.variance, second.variance)
+        pairs[cells.pairs] = second
+        return cls(max(1.0, float(rows)), first, pairs, noised.variance, noised.variance)
+
+    @classmethod
+    def exact(cls, cells: Cells, records: Records) -> Self:
+        return cls.of(cells, Noised(cells.moments([records]) / UNIT, 0.0))
 
     def __add__(self, other: Self) -> Self:
         noise = self.cell_noise + other.cell_noise, self.pair_noise + other.pair_noise

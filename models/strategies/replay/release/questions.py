@@ -1,0 +1,82 @@
+"""What a release asks of a window's records: the one place where they reach anything that leaves a hospital.
+
+A question is plain data, and is made from noised values alone. Whatever it holds, its answer is an exact sum
+that one record moves by `sensitivity` at most. So it is as safe to answer a question that a peer has framed.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from wardmesh.models.encoding import Floats
+from wardmesh.models.privacy.mechanism import Doubles, Repeats, summed
+from wardmesh.models.privacy.noise import Integers
+from wardmesh.models.strategies.replay.columns import Pieces
+from wardmesh.models.strategies.replay.release.moments import Cells
+from wardmesh.models.strategies.replay.release.whitening import Whitening
+from wardmesh.streams.records import Records, translate
+from wardmesh.streams.schema import Schema
+
+Kind = Literal["counts", "repeats", "moments", "gradient"]
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    kind: Kind
+    share: float
+    """Of the window's budget. For "repeats" it is of that of `Window.repeats`."""
+    kept: float = 1.0
+    """The chance that a record takes part in the moments and gradients, which bounds their time."""
+    shares: Floats | None = None
+    head: Floats | None = None
+    """A gradient is whitened by these shares of the cells, and read at this head."""
+
+    def sensitivity(self, cells: Cells) -> float:
+        bounds = {"moments": cells.moments_sensitivity, "gradient": 1.0}
+        return bounds.get(self.kind, cells.counts_sensitivity)
+
+
+class Respondent:
+    """Answers questions about one window. Its records are of `schema`, and are read as `cells` has them."""
+
+    def __init__(
+        self, cells: Cells, schema: Schema, records: Iterable[Records], repeats: Repeats | None
+    ) -> None:
+        self._cells, self._repeats = cells, repeats
+        self._all = Pieces(records, schema, cells.encoding)
+        self._kept: Pieces | None = None
+
+    def sums(self, question: Question) -> Integers:
+        """Without noise. They go to a mechanism, and nowhere else."""
+        cells, encoding = self._cells, self._cells.encoding
+        if question.kind == "counts":
+            return cells.counts((piece, np.ones(len(piece))) for piece in self._all)
+        if question.kind == "repeats":
+            return cells.counts(self._repeat_visits(question.share))
+        if question.kind == "moments":
+            return cells.moments(self._thinned(question.kept))
+        head = question.head
+        assert question.shares is not None and head is not None, "a gradient needs both"
+        whitening = Whitening(encoding, question.shares)
+        pieces = self._thinned(question.kept)
+        return summed(
+            (whitening.rows(encoding.features(p.values), p.labels, head) for p in pieces), head.size
+        )
+
+    def _repeat_visits(self, share: float) -> Iterable[tuple[Records, Doubles]]:
+        for records, weights in self._repeats.weighted(share) if self._repeats else ():
+            values = translate(records.values, self._all.source, self._cells.encoding.schema)
+            yield Records(values, records.labels), weights
+
+    def _thinned(self, share: float) -> Pieces:
+        """Poisson sampling with secret coins, so whether one record is kept says nothing of any other.
+
+        The first such question decides it. The records are read a dozen times, so those kept stay in memory.
+        """
+        if self._kept is None:
+            coins = np.random.default_rng()
+            kept = [chunk[coins.random(len(chunk)) < share] for chunk in self._all.chunks]
+            self._kept = replace(self._all, chunks=[Records.concat(kept)] if kept else [])
+        return self._kept

@@ -1,0 +1,103 @@
+"""What a member broadcasts: its generator's weights, and the noised sums that they were fitted to.
+
+The sums are the cells' shares, and the outcome's gradients over three lengths of memory: the latest window,
+the last few, and all. One small hospital cannot tell that outcomes have changed, but a peer that adds up
+everyone's readings can, and then leaves the longer memories out.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from wardmesh.models.classifier import State
+from wardmesh.models.encoding import Encoding, places
+from wardmesh.models.glm.logistic import carry_weights
+from wardmesh.models.strategies.replay.release.generator import MAX_RECORDS, Generator
+from wardmesh.models.strategies.replay.release.moments import Cells, Moments
+from wardmesh.models.strategies.replay.release.readings import Reading
+from wardmesh.models.strategies.replay.release.shares import Shares
+from wardmesh.models.strategy import Rejected
+from wardmesh.models.tensors import MAX_MAGNITUDE, checked
+from wardmesh.streams.schema import Schema
+
+MEMORIES = (0.0, 0.6, 1.0)
+"""The factor by which each new window fades the earlier ones in each reading."""
+_DEVIATIONS = 3.5  # a count is told from zero if it is so many standard deviations above it
+# A release of version 0.1.0 has no sums. Its head was fitted under a prior of this precision.
+_FIRST_PRIOR, _FIRST_NOISE, _FIRST_ROWS = 8.0, 10.0, 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Release:
+    generator: Generator
+    shares: Shares
+    """Of the records that the readings are of."""
+    readings: tuple[Reading, ...]
+    """One for each of `MEMORIES`. The last one's worth is the generator's."""
+
+    @classmethod
+    def initial(cls, encoding: Encoding) -> Self:
+        generator = Generator.initial(encoding, np.random.default_rng(0))
+        return cls(generator, Shares.unknown(encoding), (Reading.empty(encoding),) * len(MEMORIES))
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.generator.encoding
+
+    @property
+    def has_records(self) -> bool:
+        """Whether it can be told from a release of no records."""
+        return bool(self.shares.precisions[-1] > _DEVIATIONS**2)
+
+    def under(self, encoding: Encoding) -> Self:
+        sources = places(encoding.feature_keys, self.encoding.feature_keys)
+        readings = tuple(
+            replace(
+                each,
+                gradient=carry_weights(each.gradient, sources),
+                anchor=carry_weights(each.anchor, sources),
+            )
+            for each in self.readings
+        )
+        return type(self)(self.generator.under(encoding), self.shares.under(encoding), readings)
+
+    def body(self) -> State:
+        """As it is sent and stored. Its size depends on the columns alone."""
+        readings = {
+            f.name: np.stack([getattr(each, f.name) for each in self.readings]) for f in fields(Reading)
+        }
+        readings["worth"] = readings["worth"] / self.generator.worth.clip(1e-20)
+        readings = {name: array.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE) for name, array in readings.items()}
+        return self.generator.body() | {"sums": {"shares": self.shares.state(), "readings": readings}}
+
+    @classmethod
+    def from_body(cls, body: State, schema: Schema) -> Self:
+        """Check what a member sent, whose columns may be of another revision than `schema`."""
+        generator = Generator.from_body(body, schema)
+        if "sums" not in body:
+            return cls._of_generator(generator)
+        if not isinstance(sums := body["sums"], dict) or sums.keys() != {"shares", "readings"}:
+            raise Rejected("a release's sums are shares and readings")
+        empty = Reading.empty(generator.encoding)
+        shapes = {f.name: (len(MEMORIES), *getattr(empty, f.name).shape) for f in fields(Reading)}
+        found = checked(sums["readings"], shapes)
+        if min(found[name].min() for name in ("worth", "noise", "sampling")) < 0:
+            raise Rejected("the release claims a variance below zero")
+        found["worth"] = found["worth"].clip(max=1) * generator.worth
+        readings = tuple(Reading(*each) for each in zip(*found.values(), strict=True))
+        return cls(generator, Shares.from_state(sums["shares"], generator.encoding), readings)
+
+    @classmethod
+    def _of_generator(cls, generator: Generator) -> Self:
+        """A fitted head is a reading at that head, whose gradient balances its prior's."""
+        worth, cells = generator.worth, Cells(generator.encoding)
+        if worth.max() < 1:
+            return replace(cls.initial(generator.encoding), generator=generator)
+        drawn = generator.sample(_FIRST_ROWS, np.random.default_rng(0))
+        by_class = np.bincount(drawn.labels, minlength=len(cells.encoding.schema.classes)).astype(np.float32)
+        shares = Shares.of_moments(cells, Moments.exact(cells, drawn), by_class)
+        gradient = np.pad(_FIRST_PRIOR * generator.head[:, 1:] / worth.clip(1)[:, None], ((0, 0), (1, 0)))
+        reading = Reading(worth, gradient, generator.head, _FIRST_NOISE / worth.clip(1), np.ones_like(worth))
+        shares = shares * min(1.0, float(worth.clip(max=MAX_RECORDS).max()) / _FIRST_ROWS)
+        return cls(generator, shares, (reading,) * len(MEMORIES))
