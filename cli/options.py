@@ -23,6 +23,10 @@ def _run_options(
     site: Annotated[
         list[Path] | None, Option(metavar="FILE", help="One hospital's records; repeat it for each.")
     ] = None,
+    mapping: Annotated[
+        list[str] | None,
+        Option(metavar="SITE=FILE", help="A hospital's mapping; repeatable. SITE may also be data or test."),
+    ] = None,
     data: Annotated[
         Path | None, Option(metavar="FILE", help="All records, to divide among hospitals.")
     ] = None,
@@ -87,6 +91,7 @@ def _run_options(
     return RunOptions(
         schema=schema,
         sites=_named(site or []),
+        mappings=_mappings(mapping or []),
         test=test,
         data=data,
         mimic=tuple(root for root in (*(mimic or ()), more_mimic) if root),
@@ -134,6 +139,16 @@ def _named(files: list[Path]) -> dict[str, Path]:
             raise InputError(f"{named[name]} and {path} would both be hospital {name!r}; rename one")
         named[name] = path
     return named
+
+
+def _mappings(pairs: list[str]) -> dict[str, Path]:
+    mappings: dict[str, Path] = {}
+    for pair in pairs:
+        site, _, file = pair.partition("=")
+        if not (site and file) or site in mappings:
+            raise InputError(f"--mapping {pair}: write SITE=FILE once for a site, such as north=north.toml")
+        mappings[site] = Path(file).expanduser()
+    return mappings
 
 
 def _seconds(span: str) -> float:

@@ -50,6 +50,8 @@ class RunOptions:
     """In seconds. Each site's rows arrive evenly over it, and private windows close by a node's own rule."""
     backfill: bool = False
     """Each site's rows are history, which is released as one window with a node's budget."""
+    mappings: Mapping[str, Path | str] = field(default_factory=dict)
+    """The mapping of each site that has one. The names "data" and "test" stand for those files."""
 
     def __post_init__(self) -> None:
         self._check_sources()
@@ -107,7 +109,8 @@ class RunOptions:
 
         sites = {name: absolute_path(rows) for name, rows in self.sites.items()}
         files = {name: absolute_path(getattr(self, name)) for name in ("schema", "test", "data")}
-        return replace(self, sites=sites, **files)
+        mappings = {name: Path(path).absolute() for name, path in self.mappings.items()}
+        return replace(self, sites=sites, mappings=mappings, **files)
 
     @property
     def calendar_span(self) -> float | None:

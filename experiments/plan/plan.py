@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from wardmesh.models.privacy.schedule import WindowRule
 from wardmesh.models.registry import strategy_named
 from wardmesh.node.setup.settings import DEFAULT_LONGEST_WINDOW, IntakeSettings, Privacy, Windows
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.leakage import leakage_warnings
 from wardmesh.streams.records import UNLABELLED, Records
 from wardmesh.streams.schema import Schema
 from wardmesh.streams.sources.recorded import Recording, Span
@@ -39,6 +41,8 @@ class Site:
     """The places in the plan's test rows of its own patients. There are none with `--test`."""
     held_out_batches: NDArray[np.int64]
     """The batch in which each of those would have arrived."""
+    mapping: Path | None = None
+    """For its node's folder. The records have been read through it already."""
 
     @property
     def labelled(self) -> Records:
@@ -127,6 +131,7 @@ def make_plan(options: RunOptions) -> Plan:
     test = source.as_written(held) if options.test is None else load_test(options.test, source)
     if options.test is not None:
         notes += _overlap(source.records[training], test)
+    notes += leakage_warnings(source.records[training], source.schema)
     windows = _windows(options, can_be_private)
     order = stream_order(source, options.order, ordering)
     sites = {
@@ -199,6 +204,7 @@ def _site(
         absent=frozenset() if options.split else source.absent.get(name, frozenset()),
         held_out=np.searchsorted(np.flatnonzero(held), rows[is_held]),
         held_out_batches=np.append(replay.arrives, options.batches - 1)[next_arrival],
+        mapping=source.mappings.get(name),
     )
 
 

@@ -85,11 +85,9 @@ def test_a_test_file_that_shares_patients_is_pointed_out():
 
 
 def test_budget_and_windows_suit_the_run():
-    assert [default_windows(5, 20, 17_000), default_windows(20, 20, 4300)] == [3, 1]
-    assert [default_windows(4, 20, 200), default_windows(4, 20, 2000)] == [1, 2]
-    assert [default_windows(5, 20, 90_000), default_windows(5, 3, 90_000)] == [5, 3]
-    assert planned(visits(), windows=4).budget.releases_per_patient == 2
-    assert planned(visits(), PLAIN, windows=4).budget.releases_per_patient == 1
+    named, plain = planned(visits()), planned(visits(), PLAIN, windows=4)
+    assert (named.windows, named.span, named.budget.repeats) == (0, 104 * 7 * 86400, True)
+    assert (plain.windows, plain.span, plain.budget.repeats) == (4, None, False)
     open_plan = planned(visits(), strategy="fedavg", no_privacy=True)
     assert (open_plan.budget, open_plan.windows) == (None, 20)
 
