@@ -212,6 +212,17 @@ def draft(
     sys.stdout.buffer.write(draft_schema(file, label).encode())
 
 
+mapping_commands = subcommands(app, "mapping", "Work with a hospital's mapping.")
+
+
+@mapping_commands.command("draft")
+def propose_mapping(file: DataFile, schema: SchemaFile) -> None:
+    """Write a first mapping from a file to the schema on standard output, with its guesses marked."""
+    from wardmesh.streams.mapping.draft import draft_mapping
+
+    sys.stdout.buffer.write(draft_mapping(file, _load(schema, None)).encode())
+
+
 prepare = subcommands(app, "prepare", "Turn MIMIC-IV-ED or NHAMCS into a table with schemas.")
 
 Out = Annotated[Path, Option(metavar="DIR", help="Where to write. Nothing in it is overwritten.")]

@@ -13,6 +13,7 @@ from wardmesh.streams.cohort import synthetic_cohort
 from wardmesh.streams.documents import validate
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.files import absent_columns, absent_from, explained, open_table, read_file
+from wardmesh.streams.mapping.fitting import load_mapping
 from wardmesh.streams.mimic import mimic_task
 from wardmesh.streams.parsing.frames import frame_table
 from wardmesh.streams.parsing.patients import require_distinct
@@ -27,6 +28,8 @@ COHORT_HOSPITALS = 5
 DEFAULT_OUTCOME = "hospitalization"
 TRIAGE_SCORES = {"score_ESI": "ESI", "score_NEWS": "NEWS", "score_MEWS": "MEWS"}
 """By their columns in a prepared table. Higher is sicker."""
+
+_DATA, _TEST = "--data", "--test"
 
 Texts = NDArray[np.object_]
 Wanted = tuple[str | None, ...]
@@ -45,7 +48,9 @@ class Dataset:
     """Each record's hospital, where the source itself says."""
     absent: dict[str, frozenset[str]] = field(default_factory=dict)
     mappings: dict[str, Path] = field(default_factory=dict)
-    """By site, and under "test" that of the test file."""
+    """Of the sites that have one."""
+    test_schema: Schema | None = None
+    """The schema with the test file's mapping."""
 
     def as_written(self, rows: NDArray[np.bool_]) -> Records:
         """Some records with their ids and patients in the user's own spelling, for a file to give back."""
@@ -58,14 +63,36 @@ class Dataset:
 def load_source(options: RunOptions) -> Dataset:
     options = prepared(options)
     extra = (options.split_column, *options.order)
+    mappings = _mappings(options)
     if options.schema is None:
         return _cohort(options, extra)
     schema = options.schema if isinstance(options.schema, Schema) else Schema.load(options.schema)
     if options.outcome:
         schema = validate(Schema, schema.model_dump() | {"label": options.outcome}, "--outcome")
     if options.data is not None:
-        return _table("the data", options.data, schema, (*extra, *_score_columns(options.data, schema)))
-    return _sites(options, schema, extra)
+        mapped = load_mapping(schema, mappings.get(_DATA))
+        source = _table("the data", options.data, mapped, (*extra, *_score_columns(options.data, mapped)))
+    else:
+        source = _sites(options, schema, extra, mappings)
+    # Once the rows are dealt out anew, no hospital has the files that a mapping describes.
+    kept = mappings if options.sites and not options.split else {}
+    return replace(
+        source, schema=schema, mappings=kept, test_schema=load_mapping(schema, mappings.get(_TEST))
+    )
+
+
+def _mappings(options: RunOptions) -> dict[str, Path]:
+    """By site, or under `_DATA` and `_TEST`. Those two files go by these words, or by their own names."""
+    keys = {}
+    for word, key, rows in (("data", _DATA, options.data), ("test", _TEST, options.test)):
+        if rows is not None:
+            stems = [Path(rows.name.removesuffix(".gz")).stem] if isinstance(rows, Path) else []
+            keys |= dict.fromkeys([word, *stems], key)
+    keys |= {name: name for name in options.sites}
+    if unknown := options.mappings.keys() - keys.keys():
+        known = f"choose from {', '.join(keys)}" if keys else "give its file with --site"
+        raise InputError(f"--mapping: there is no site {min(unknown)!r}; {known}")
+    return {keys[name]: Path(path) for name, path in options.mappings.items()}
 
 
 def prepared(options: RunOptions) -> RunOptions:
@@ -78,8 +105,10 @@ def prepared(options: RunOptions) -> RunOptions:
 
 def load_test(rows: Rows, source: Dataset) -> Records:
     """Every row of a test file, with or without labels. It may lack a column that some site lacks."""
-    absent = _absent(rows, source.schema) & frozenset().union(*source.absent.values())
-    records = _read(rows, source.schema, absent, "predict", ()).records
+    schema = source.test_schema or source.schema
+    absent = _absent(rows, schema) & frozenset().union(*source.absent.values())
+    checked = _read(rows, schema, absent, "predict", (schema.id,) if schema.id else ())
+    records = replace(checked.records, ids=checked.extra.get(schema.id or ""))
     if not len(records):
         raise InputError(f"{_label('the test data', rows)}: no rows; leave --test out to hold some out")
     return records
@@ -96,14 +125,16 @@ def _cohort(options: RunOptions, extra: Wanted) -> Dataset:
     return replace(source, hospitals=source.extra["hospital"])
 
 
-def _sites(options: RunOptions, schema: Schema, extra: Wanted) -> Dataset:
-    absent = {name: _absent(rows, schema) for name, rows in options.sites.items()}
+def _sites(options: RunOptions, schema: Schema, extra: Wanted, mappings: dict[str, Path]) -> Dataset:
+    mapped = {name: load_mapping(schema, mappings.get(name)) for name in options.sites}
+    absent = {name: _absent(rows, mapped[name]) for name, rows in options.sites.items()}
     tables, notes = [], []
     for name, rows in options.sites.items():
-        tables.append(_table(name, rows, schema, extra, absent[name]))
+        tables.append(_table(name, rows, mapped[name], extra, absent[name]))
         notes += tables[-1].notes
         if absent[name]:
-            notes.append(f"{name} has no column {', '.join(sorted(absent[name]))}: declared absent there")
+            lacking = sorted({schema.list_of(column) or column for column in absent[name]})
+            notes.append(f"{name} has no column {', '.join(lacking)}: declared absent there")
     return Dataset(
         schema,
         Records.concat([table.records for table in tables]),

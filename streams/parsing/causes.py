@@ -8,7 +8,7 @@ from wardmesh.streams.parsing.compiled import CompiledSchema, Places
 from wardmesh.streams.parsing.plausibility import Held
 from wardmesh.streams.parsing.tables import RawTable
 
-_PAIR = re.compile(r"\d[\d.,]* ?/ ?\d[\d.,]*\D*")
+PAIR = re.compile(r"\d[\d.,]* ?/ ?\d[\d.,]*\D*")
 
 
 def with_cause(held: Held, rules: CompiledSchema, places: Places, table: RawTable) -> Held:
@@ -43,5 +43,5 @@ def holds_pairs(table: RawTable, place: int, blanks: Blanks) -> bool:
         if texts := {
             text for text in map(spelling, columns.distinct(block.cells[place])) if text not in blanks
         }:
-            return 2 * sum(bool(_PAIR.fullmatch(text)) for text in texts) > len(texts)
+            return 2 * sum(bool(PAIR.fullmatch(text)) for text in texts) > len(texts)
     return False
