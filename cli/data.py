@@ -259,11 +259,14 @@ def nhamcs(
         list[Path], Argument(metavar="ZIP...", help="CDC's yearly files, such as ed2019_sas.zip.")
     ],
     out: Out,
+    reasons: Annotated[
+        bool, Option("--reasons", help="Add a column with all reasons for the visit.")
+    ] = False,
 ) -> None:
     """Build ed_visits.parquet and a schema for each outcome from CDC's files."""
     from wardmesh.streams.nhamcs import OUTCOMES, TABLE_FILE, prepare_nhamcs
 
-    table = prepare_nhamcs(files, out)
+    table = prepare_nhamcs(files, out, reasons=reasons)
     for year, visits in table.groupby("year"):
         shares = ", ".join(f"{visits[outcome].mean():.1%} {outcome}" for outcome in OUTCOMES)
         print(f"{len(visits):>11,}  visits in {year}: {shares}")

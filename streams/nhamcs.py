@@ -87,12 +87,12 @@ _FEATURES: dict[str, Column] = {
 }
 
 
-def prepare_nhamcs(files: Sequence[Path], out: Path) -> pd.DataFrame:
+def prepare_nhamcs(files: Sequence[Path], out: Path, *, reasons: bool = False) -> pd.DataFrame:
     """Write out/ed_visits.parquet, by year and then in CDC's order, and out/<outcome>.toml."""
     with new_files(out, [TABLE_FILE, *(f"{outcome}.toml" for outcome in OUTCOMES)]) as folder:
         years: dict[int, pd.DataFrame] = {}
         for path in files:
-            visits = _read_year(path)
+            visits = _read_year(path).drop(columns=[] if reasons else ["reasons"])
             year = int(visits["year"].iloc[0])
             if year in years:
                 raise InputError(f"{path}: an earlier file also holds {year}; give each year once")
@@ -168,5 +168,7 @@ def _derive(survey: pd.DataFrame) -> pd.DataFrame:
         "admitted": any_is_one("ADMITHOS OBSHOS").astype("int8"),
         "critical": (any_is_one("ADMIT DIEDED DOA") | (value("HDSTAT") == 2)).astype("int8"),
     }
-    table = pd.DataFrame(columns)
+    given = zip(*(value(f"RFV{number}").tolist() for number in range(1, 6)), strict=True)
+    reasons = [" ".join(f"{code:.0f}" for code in codes if code > 0) for codes in given]
+    table = pd.DataFrame(columns).assign(reasons=reasons)
     return table.astype(dict.fromkeys(table.select_dtypes(float).columns.drop("temp_f"), "Int16"))

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import cached_property
-
+from itertools import chain
 
 from wardmesh.streams.mapping.fitting import kinds_of
 from wardmesh.streams.parsing import columns
@@ -113,7 +113,7 @@ def match_columns(schema: Schema, table: RawTable, samples: list[Sample]) -> dic
     kinds, by_place = kinds_of(schema), {each.place: each for each in samples}
     found = {name: Match([by_place[at]]) for name, at in locate(kinds, table).items() if at in by_place}
     free = [each for each in samples if all(each is not match.sources[0] for match in found.values())]
-    patients = sum(patient_columns(table, samples[0].blanks), []) if schema.patient else []
+    patients = set(chain(*patient_columns(table, samples[0].blanks))) if schema.patient else set()
     scored = [
         (*likeness, name, each)
         for name in kinds

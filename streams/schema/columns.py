@@ -77,8 +77,10 @@ class Codes(Document):
 
     @model_validator(mode="before")
     @classmethod
-    def _named_index(cls, written: dict[str, Any]) -> dict[str, Any]:
-        if not isinstance(index := written.get("groups"), str):
+    def _short_forms(cls, written: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(index := written.get("groups"), list):  # Each code is a group of its own.
+            return written | {"groups": {str(code).removesuffix("*"): [code] for code in index}}
+        if not isinstance(index, str):
             return written
         if index.lower() not in INDICES:
             raise ValueError(f'groups is "charlson", "elixhauser" or a table of groups, and not {index!r}')
