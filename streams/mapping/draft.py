@@ -123,7 +123,8 @@ def _number(
     if not (entry.to_do or low <= median * factor + offset <= high):
         entry.to_do.append(f"most values are outside {low:g} to {high:g}; give their `unit`, or a `factor`")
     missing = [f"{each:g}" for each in sorted(coded) if not low <= each * factor + offset <= high]
-    missing += [text for text in theirs.counts if _MARKS_FOR_MISSING.fullmatch(spelling(text))][:_MOST_CODES]
+    texts = (text for text in theirs.counts if text != "/" or not match.part)
+    missing += [text for text in texts if _MARKS_FOR_MISSING.fullmatch(spelling(text))][:_MOST_CODES]
     if missing and not entry.to_do:
         entry.keys["missing"] = missing
         entry.guesses.append("`missing` has what is no possible value and looks like a code")
@@ -185,7 +186,7 @@ def _choice(entry: _Entry, schema: Schema, name: str, theirs: Sample) -> None:
     if open_codes := [text for text in unknown if text not in guessed]:
         # Where 2 is unknown, 1 may not mean what it does in the schema either.
         codes = (
-            sorted(shown) if all(map(str.isdecimal, open_codes)) and len(shown) <= _MOST_CODES else open_codes
+            sorted(shown) if any(map(str.isdecimal, open_codes)) and len(shown) <= _MOST_CODES else open_codes
         )
         choices = ", ".join(values[:10]) + ", ..." * (len(values) > 10)
         entry.to_do.append(f"add {_line('values', dict.fromkeys(codes, '?'))}, with each ? one of: {choices}")

@@ -34,10 +34,12 @@ def north(frame, folder):
 def south(frame, folder):
     """A registry's numeric codes: 1 for yes, 2 for no, -9 for unknown, and tenths of a degree."""
     codes = {"sex": {1: "F", 2: "M"}, "payer": dict(enumerate(PAYERS, 1))}
-    codes |= dict.fromkeys([*_flags(frame), "admitted"], {1: 1, 2: 0})
+    codes |= {name: {1: 1, 2: 0} for name in [*_flags(frame), "admitted"]}
     theirs = frame.assign(temp_f=(frame.temp_f * 10).round().astype("Int16").fillna(-9))
     for name, values in codes.items():
-        theirs[name] = frame[name].map({value: raw for raw, value in values.items()}).astype("Int16").fillna(-9)
+        theirs[name] = (
+            frame[name].map({value: raw for raw, value in values.items()}).astype("Int16").fillna(-9)
+        )
     theirs, entries = _renamed(theirs, lambda name: f"ED_{name.upper()}")
     theirs.to_csv(path := folder / "south.csv", index=False)
     entries["temp_f"] += ', factor = 0.1, missing = ["-9"]'
@@ -68,7 +70,10 @@ def west(frame, folder):
     theirs, entries = _renamed(theirs, lambda name: {"sex": "gender", "temp_f": "temp"}.get(name, name))
     labels = {"gender": {1: "Male", 2: "Female"}}
     pyreadstat.write_dta(theirs, path := folder / "west.dta", variable_value_labels=labels)
-    return path, {"sex": f"{entries['sex']}, {_coded({1: 'M', 2: 'F'})}", "temp_f": f'{entries["temp_f"]}, unit = "°C"'}
+    return path, {
+        "sex": f"{entries['sex']}, {_coded({1: 'M', 2: 'F'})}",
+        "temp_f": f'{entries["temp_f"]}, unit = "°C"',
+    }
 
 
 def central(frame, _):

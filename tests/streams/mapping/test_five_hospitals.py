@@ -70,7 +70,8 @@ def test_drafts_find_names_parts_and_units_and_leave_bare_codes_to_a_person(hosp
     }
     assert "values" not in south["sex"]
     assert all(f"TO DO for {name}:" in texts["south"] for name in ("sex", "hx_asthma", "admitted", "temp_f"))
-    assert [east[name]["unit"] for name in ("age", "sbp", "spo2")] == ["months", "kPa", "fraction"]
+    assert (east["sbp"], east["spo2"]) == ({"unit": "kPa"}, {"unit": "fraction"})
+    assert "TO DO for age:" in texts["east"]  # months or days
     assert west == {
         "temp_f": {"from": "temp", "unit": "degC"},
         "sex": {"from": "gender", "values": {"1": "M", "2": "F"}},
