@@ -75,9 +75,7 @@ def write_csv(frame: "pd.DataFrame", stream: IO[bytes], header: bool = True) -> 
 def _write_lines(texts: list[Any], stream: IO[bytes]) -> None:
     comma, end, nothing = columns.from_texts([",", "\n", ""])
     cells = pc.binary_join_element_wise(*texts, comma, null_handling="replace")
-    lines = pc.binary_join_element_wise(cells, end, nothing)
-    if len(lines):
-        stream.write(lines.buffers()[2][: columns.text_bytes(lines)])
+    stream.write(columns.bytes_of(pc.binary_join_element_wise(cells, end, nothing))[0].tobytes())
 
 
 def _write_header(names: Iterable[str], stream: IO[bytes]) -> None:

@@ -8,8 +8,9 @@ else the code is taken for what it more often is: a V code for ICD-9, and an E c
 """
 
 import re
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,27 @@ from numpy.typing import NDArray
 from wardmesh.streams.parsing import columns
 from wardmesh.streams.parsing.cells import UNKNOWN, Blanks
 from wardmesh.streams.schema import Codes
-from wardmesh.streams.schema.comorbidities import CONDITIONS, INDICES, expand
+from wardmesh.streams.schema.comorbidities import CONDITIONS, expand
 
-_SPACED = bytes(byte if re.match(rb"[\w.-]", bytes([byte])) else ord(" ") for byte in range(256)).upper()
-_ICD_9 = re.compile(r"\d{1,3}(\.\d{0,2})?|\d{4,5}(\.0)?|E\d{3}\.\d")
-_EITHER = re.compile(r"V\d\d(\.?\d{1,2})?|E[089]\d\d\d?")
-_ICD_10 = re.compile(r"[A-Z]\d[\dA-Z]\.?[\dA-Z]{0,4}")
-_GIVEN, _ICD, _ONLY_9, _ONLY_10 = 1, 2, 4, 8
-"""What a code shows of its record, as bits."""
+_CODE = re.compile(r"[\w.-]+", re.ASCII)
+_SHAPES = re.compile(
+    r"(\d{1,3}(?:\.\d{0,2})?|\d{4,5}(?:\.0)?|E\d{3}\.\d)"
+    r"|(V\d\d(?:\.?\d{1,2})?|E[089]\d\d\d?)"
+    r"|([A-Z]\d[\dA-Z]\.?[\dA-Z]{0,4})"
+)
+"""Of ICD-9, of both revisions, and of ICD-10."""
+_GIVEN, _ICD, _ONLY_9, _ONLY_10, _IF_9, _IF_10 = (1 << bit for bit in range(6))
+"""What a code shows. With one of the last two, its groups hold only if it is of that revision."""
 _NO_CODES = "_"
 """Stands for an empty list, which unlike an empty cell says that there are none."""
-_MOST_KEPT = 200_000
 _LONGEST = 200
+_MOST_KEPT = 200_000
+_SLOT_BITS = 18
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+"""The multiplier of Fibonacci hashing."""
+
+_Places = NDArray[np.intp]
+_Words = NDArray[np.uint64]
 
 
 def plain(code: str) -> str:
@@ -67,87 +77,122 @@ class Groups:
 
 
 class CodeReader:
-    """Each distinct code is looked up once, and becomes a few 64-bit words that are joined by record.
+    """A code becomes a byte for what it shows and a bit for each group, which are then joined by record.
 
-    The first word has what the code shows. The others have its groups; under an index, one word as ICD-9, one
-    as ICD-10, and one as whichever is likelier.
+    Python looks at each distinct code once. After that, one of up to eight bytes is found as an integer in a
+    hash table of arrays, several times as fast as Arrow could split and compare the texts.
     """
 
     def __init__(self, column: Codes, blanks: Blanks, version: int | None) -> None:
         self._count, self._version = len(column.flags), version
         self._own = Groups(column.groups.values())
-        self._by_version = column.index and [
-            Groups.of_prefixes(CONDITIONS[name].prefixes(each) for name in INDICES[column.index])
-            for each in (9, 10)
-        ]
-        self._words = 4 if column.index else 2 + (self._count - 1) // 64
-        spelt = [text.encode().translate(_SPACED).decode().split() for text in blanks.texts]
-        self._blanks = {"", *(words[0] for words in spelt if len(words) == 1)}
+        self._by_version = {
+            each: Groups.of_prefixes(CONDITIONS[name].prefixes(each) for name in column.flags)
+            for each in ((9, 10) if column.index else ())
+        }
+        spelt = [_CODE.findall(text.upper()) for text in blanks.texts]
+        self._blanks = {words[0] for words in spelt if len(words) == 1}
         self._blank_parts = {word for words in spelt for word in words}
         """As the N and the A of N/A."""
-        self._known = _Known(self._look_up)
+        self._width = 1 + (self._count + 7) // 64
+        self._known: dict[bytes, bytes] = {}
+        self._keys = np.zeros(1 << _SLOT_BITS, np.uint64)
+        self._found = np.zeros((1 << _SLOT_BITS, self._width), np.uint64)
+        self._lock = threading.Lock()
 
-    def __call__(self, texts: Any) -> NDArray[np.float32]:
-        """A row for each group, and a column for each of the texts."""
-        if not len(texts):
-            return np.empty((self._count, 0), np.float32)
-        lists = pc.ascii_split_whitespace(_spaced(texts))
-        codes, places = columns.factorize(lists.values)
-        words = b"".join(map(self._known.__getitem__, codes.to_pylist()))
-        table = np.frombuffer(words, "<u8").reshape(-1, self._words)
-        starts = columns.to_numpy(lists.offsets, np.int32, 0)[:-1]
-        shown, *found = (np.bitwise_or.reduceat(word.take(places), starts) for word in table.T.copy())
+    def __call__(self, texts: Any, flags: NDArray[np.float32]) -> None:
+        """Fill `flags`, which has a row for each of the texts and a column for each group."""
+        content, cells = _bytes_of(texts)
+        bounds = _bounds(content, cells)
+        with self._lock:
+            words = self._words(content, bounds)
+        firsts = np.searchsorted(bounds[0], cells)
+        joined = _joined(words, firsts)
         if self._by_version:
-            version = shown & (_ONLY_9 | _ONLY_10)
-            found = [np.select([version == _ONLY_9, version == _ONLY_10], found[:2], found[2])]
-        packed = np.ascontiguousarray(np.column_stack(found).view(np.uint8).T)
-        flags = np.unpackbits(packed, axis=0, count=self._count, bitorder="little").astype(np.float32)
+            shown = joined[:, 0]
+            versions = shown & (_ONLY_9 | _ONLY_10)
+            ruled_out = (versions == _ONLY_9) * np.uint64(_IF_10) | (versions == _ONLY_10) * np.uint64(_IF_9)
+            if (shown & ruled_out).any():
+                words[words[:, 0] & np.repeat(ruled_out, np.diff(firsts)) != 0] = 0
+                joined = _joined(words, firsts)
+        bits = np.unpackbits(joined.view(np.uint8), bitorder="little").reshape(len(joined), 64 * self._width)
+        flags[:] = bits[:, 8 : 8 + self._count]
         if self._by_version:
-            flags[:, shown & _ICD == 0] = UNKNOWN
-        flags[:, shown & _GIVEN == 0] = np.nan
-        return flags
+            flags[joined[:, 0] & _ICD == 0] = UNKNOWN
+        flags[joined[:, 0] & _GIVEN == 0] = np.nan
 
-    def _look_up(self, code: str) -> bytes:
-        if code in self._blanks or code.removesuffix(".0") in self._blanks:
-            return bytes(8 * self._words)
-        shown, found = self._in_index(code.strip(".-")) if self._by_version else (0, self._own(code))
-        if found or code not in self._blank_parts:
-            shown |= _GIVEN
-        return (shown | found << 64).to_bytes(8 * self._words, "little")
+    def _words(self, content: NDArray[np.uint8], bounds: tuple[_Places, _Places]) -> _Words:
+        """A row for each code."""
+        starts, ends = bounds
+        spare = (64 - 8 * (ends - starts)).view(np.uint64)
+        # Eight bytes from each start, less those past the end. A longer code shifts out whole, and leaves 0.
+        keys = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))[starts] << spare
+        slots = (keys * _GOLDEN >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
+        words: _Words = self._found.take(slots, axis=0)
+        new = np.flatnonzero((self._keys.take(slots) != keys) | (keys == 0))
+        if new.size:
+            codes, places = columns.factorize(_slices(content, starts[new], ends[new]))
+            found = b"".join([self._known.get(code) or self._look_up(code) for code in codes.to_pylist()])
+            words[new] = np.frombuffer(found, "<u8").reshape(-1, self._width).take(places, axis=0)
+            # Of the codes that share a slot one is kept, and only its own words may go with it.
+            self._keys[slots[new]] = keys[new]
+            kept = new[self._keys[slots[new]] == keys[new]]
+            self._found[slots[kept]] = words[kept]
+        return words
 
-    def _in_index(self, code: str) -> tuple[int, int]:
-        assert self._by_version
-        if _ICD_9.fullmatch(code):
-            shown, versions = _ONLY_9, (9, 9, 9)
-        elif _EITHER.fullmatch(code):
-            likelier = 9 if code[0] == "V" else 10
-            shown, versions = 0, (self._version,) * 3 if self._version else (9, 10, likelier)
-        elif _ICD_10.fullmatch(code):
-            shown, versions = _ONLY_10, (10, 10, 10)
-        else:
-            return _ICD * (code == _NO_CODES), 0
-        found = {each: self._by_version[each - 9](code.zfill(3)) for each in set(versions)}
-        return shown | _ICD, sum(found[each] << 64 * place for place, each in enumerate(versions))
-
-
-class _Known(dict[str, bytes]):
-    """A bounded cache, at half the cost of `lru_cache` for each hit."""
-
-    def __init__(self, look_up: Callable[[str], bytes]) -> None:
-        self._look_up = look_up
-
-    def __missing__(self, code: str) -> bytes:
-        if len(self) > _MOST_KEPT:
-            self.clear()
-        self[code] = found = self._look_up(code[:_LONGEST])
+    def _look_up(self, written: bytes) -> bytes:
+        code, shown, groups = written[:_LONGEST].decode().upper(), 0, 0
+        if code not in self._blanks and code.removesuffix(".0") not in self._blanks:
+            shown, groups = self._in_index(code.strip(".-")) if self._by_version else (0, self._own(code))
+            shown |= _GIVEN * bool(groups or code not in self._blank_parts)
+        if len(self._known) > _MOST_KEPT:
+            self._known.clear()
+        self._known[written[:_LONGEST]] = found = (shown | groups << 8).to_bytes(8 * self._width, "little")
         return found
 
+    def _in_index(self, code: str) -> tuple[int, int]:
+        if not (shape := _SHAPES.fullmatch(code)):
+            return _ICD * (code == _NO_CODES), 0
+        if shape[2]:  # The indices have such V codes only for ICD-9, and such E codes only for ICD-10.
+            version, shown = (9, _IF_9) if code[0] == "V" else (10, _IF_10)
+            version, shown = (self._version, 0) if self._version else (version, shown)
+        else:
+            version, shown = (9, _ONLY_9) if shape[1] else (10, _ONLY_10)
+        groups = self._by_version[version](code.zfill(3))
+        return _ICD | (shown if groups or not shape[2] else 0), groups
 
-def _spaced(texts: Any) -> Any:
-    """In capitals, with a space for each separator. A null becomes the empty text."""
-    for empty in ("[]", "{}"):
-        if columns.holds(texts, empty.encode()):
-            texts = pc.replace_substring(texts, empty, _NO_CODES)
-    _, offsets, content = columns.without_nulls(texts).buffers()
-    spaced = pa.py_buffer(content.to_pybytes().translate(_SPACED) if content else b"")
-    return pa.StringArray.from_buffers(len(texts), offsets, spaced)
+
+def _bytes_of(texts: Any) -> tuple[NDArray[np.uint8], _Places]:
+    """All the cells' bytes with eight to spare, and where each cell starts. The last one's end follows."""
+    texts = columns.without_nulls(texts)
+    content, cells = columns.bytes_of(texts)
+    if ((content[:-1] | 32 == ord("{")) & (content[1:] | 32 == ord("}"))).any():  # [] or {}
+        content, cells = columns.bytes_of(pc.replace_substring_regex(texts, r"\[\]|\{\}", _NO_CODES))
+    return np.concatenate([content, np.zeros(8, np.uint8)]), cells
+
+
+def _bounds(content: NDArray[np.uint8], cells: _Places) -> tuple[_Places, _Places]:
+    """Where each code starts and ends. A code is what `_CODE` matches, within one cell."""
+    inside = ((content | 32) - np.uint8(ord("a")) < 26) | (content == ord("_"))
+    inside |= (content - np.uint8(ord("-")) < 13) & (content != ord("/"))
+    follows = np.concatenate([[False], inside[:-1]])
+    goes_on = inside & follows
+    goes_on[cells] = False
+    return np.flatnonzero(inside ^ goes_on), np.flatnonzero(follows ^ goes_on)
+
+
+def _slices(content: NDArray[np.uint8], starts: _Places, ends: _Places) -> Any:
+    """As an Arrow array. The gaps between them are its cells too, until every other one is taken."""
+    offsets = np.column_stack([starts, ends]).astype(np.int32)
+    both = pa.Array.from_buffers(
+        pa.binary(), offsets.size - 1, [None, *map(pa.py_buffer, (offsets, content))]
+    )
+    return both.filter(columns.to_mask(np.arange(len(both)) % 2 == 0))
+
+
+def _joined(words: _Words, firsts: _Places) -> _Words:
+    """For each cell, the bits that any of its codes has."""
+    closed = np.concatenate([words, np.zeros((1, words.shape[1]), np.uint64)])
+    joined = np.column_stack([np.bitwise_or.reduceat(word, firsts)[:-1] for word in closed.T])
+    joined[firsts[:-1] == firsts[1:]] = 0
+    return joined

@@ -217,13 +217,16 @@ def from_texts(texts: Iterable[str]) -> Any:
 
 
 def without_nulls(texts: Any) -> Any:
-    """A new array with the empty text for each null."""
-    empty = from_texts([""])
-    return pa.concat_arrays([pc.fill_null(texts, empty[0]) if texts.null_count else texts])
+    return pc.fill_null(texts, from_texts([""])[0]) if texts.null_count else texts
 
 
-def text_bytes(texts: Any) -> int:
-    return int(pc.sum(pc.binary_length(texts)).as_py() or 0)
+def bytes_of(texts: Any) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
+    """The cells' bytes end to end, and where each cell starts. The last one's end follows."""
+    _, offsets, content = texts.buffers()
+    if not len(texts):
+        return np.empty(0, np.uint8), np.zeros(1, np.intp)
+    starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset).astype(np.intp)
+    return np.frombuffer(content or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
 
 
 def truths(array: Any) -> NDArray[np.bool_]:

@@ -18,6 +18,7 @@ from wardmesh.streams.parsing import columns
 from wardmesh.streams.parsing.cells import (
     AMBIGUOUS,
     EITHER_MARK,
+    LARGEST,
     OTHER_NAME,
     Blanks,
     ChoiceReader,
@@ -79,7 +80,7 @@ class CompiledSchema:
         """The schema in the hospital's units."""
         self.readers = {name: self._reader(name, column) for name, column in own.items()}
         self.flags: dict[str, list[str]] = {}
-        """Of each `codes` or `text` column."""
+        """Of each `codes` or `text` column. They stand together."""
         for name in schema.columns:
             if source := schema.list_of(name):
                 self.flags.setdefault(source, []).append(name)
@@ -104,11 +105,12 @@ class CompiledSchema:
         at = {spelling(name): place for place, name in enumerate(self.keyed.names)}
         self.places: Places = {n: tuple(at[spelling(s)] for s in schema.sources(n)) for n in self._names}
         ranges = [c.range if isinstance(c, Number) else (-np.inf, np.inf) for c in schema.columns.values()]
-        with np.errstate(over="ignore"):
-            self._low, self._high = np.array(ranges, np.float32).T
+        # Finite, so that the sentinels for unknown and ambiguous cells are outside.
+        self._low, self._high = np.clip(ranges, -LARGEST, LARGEST).astype(np.float32).T.copy()
         self._replacements = np.array(
             [_replacement(column) for column in schema.columns.values()], np.float32
         )
+        self.list_flags = {flag for flags in self.flags.values() for flag in flags}
         self._order = {name: place for place, name in enumerate(schema.columns)}
         self._derived = [self._order[name] for name, rule in schema.derived.items() if not rule.match]
 
@@ -154,24 +156,31 @@ class CompiledSchema:
         reader = self.readers[name]
         return reader(cell, self.schema.decimal) if isinstance(reader, NumberReader) else reader(cell)
 
-    def finish(self, raw: Values, cells: Mapping[str, Cells], absent: frozenset[str]) -> None:
-        """In `raw`, which has a row for each column, convert the units and set the flags of lists."""
+    def values(self, raw: Values, cells: Mapping[str, Cells], absent: frozenset[str]) -> Values:
+        """From `raw`, which has a row for each column: with units converted, and the flags of lists set."""
         for name, conversion in self._conversions.items():
             if name in cells:
                 raw[self._order[name]] = converted(raw[self._order[name]], conversion)
-        for name, reader in self.lists.items():
+        values, done = np.empty(raw.shape[::-1], np.float32), 0
+        for name, flags in self.flags.items():
+            start, stop = self._order[flags[0]], self._order[flags[-1]] + 1
+            values[:, done:start], done = raw[done:start].T, stop
             if name in cells:
-                for flag, found in zip(self.flags[name], reader(cells[name]), strict=True):
-                    if flag in cells:
-                        np.copyto(raw[self._order[flag]], found, where=~np.isnan(found))
-                    elif flag not in absent:
-                        raw[self._order[flag]] = found
+                self.lists[name](cells[name], values[:, start:stop])
+            else:
+                values[:, start:stop] = np.nan
+            for flag in cells.keys() & flags:
+                found = values[:, self._order[flag]]
+                np.copyto(found, raw[self._order[flag]], where=np.isnan(found))
+            values[:, [self._order[flag] for flag in absent.intersection(flags)]] = np.nan
+        values[:, done:] = raw[done:].T
+        return values
 
     def clean(
         self, values: Values, unit_check: UnitCheck | None
     ) -> tuple[dict[str, Quality], NDArray[np.bool_]]:
         """Replace, in place, what is out of range or unknown, and say where that was. Then derive."""
-        doubtful = np.isinf(values) | (values < self._low) | (values > self._high)
+        doubtful = (values < self._low) | (values > self._high)
         width, missing = values.shape[1], np.isnan(values).sum(axis=0, dtype=np.int32)
         spots = np.flatnonzero(doubtful)
         places, found = spots % width, values.take(spots)

@@ -31,6 +31,7 @@ _SCALES = 10.0 ** (_DIGITS - np.ceil(np.arange(-126, 130) * math.log10(2)))
 """By a float32's exponent, the power of ten that makes those digits whole."""
 _NUDGE = 2e-5
 """More than that rounding can move a number."""
+_MOST_USUAL = 1_000
 _NO_BLANKS = Blanks(())
 
 
@@ -61,8 +62,13 @@ class RecodedReader:
     def __init__(self, reader: ChoiceReader, entry: ColumnMapping) -> None:
         values = {raw: value or None for raw, value in entry.values.items()}
         self._reader, self._recode = reader, Recoding(values | dict.fromkeys(entry.missing))
+        self._usual = {raw: self._read(raw) for raw in (None, *entry.values, *entry.missing)[:_MOST_USUAL]}
 
     def __call__(self, cell: object) -> float:
+        usual = self._usual.get(cell) if cell is None or type(cell) is str else None
+        return self._read(cell) if usual is None else usual
+
+    def _read(self, cell: object) -> float:
         return self._reader(self._recode(cell))
 
 

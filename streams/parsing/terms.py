@@ -147,13 +147,13 @@ class TextReader:
     def __init__(self, column: Text, blanks: Blanks) -> None:
         self._terms, self._count, self._blanks = Terms(column.terms.values()), len(column.terms), blanks
 
-    def __call__(self, texts: Any) -> NDArray[np.float32]:
-        """A row for each list of terms, and a column for each of the texts."""
+    def __call__(self, texts: Any, flags: NDArray[np.float32]) -> None:
+        """Fill `flags`, which has a row for each of the texts and a column for each list of terms."""
         distinct, places = columns.factorize(texts)
         size, cells = self._count // 8 + 1, [*distinct.to_pylist(), ""]
         # Several columns' cells are joined by line ends.
         given = ["\n".join(c for c in cell.split("\n") if spelling(c) not in self._blanks) for cell in cells]
         packed = np.frombuffer(b"".join(self._terms(text).to_bytes(size, "little") for text in given), "u1")
-        flags = np.unpackbits(packed.reshape(-1, size).T, 0, self._count, "little").astype(np.float32)
-        flags[:, [not text for text in given]] = np.nan
-        return flags.take(places, axis=1)
+        found = np.unpackbits(packed.reshape(-1, size), 1, self._count, "little").astype(np.float32)
+        found[[not text for text in given]] = np.nan
+        flags[:] = found.take(places, axis=0)

@@ -49,7 +49,7 @@ def check_rows(
     unread = absent
     if rules.flags:  # Few records bring a list's flags, and there may be hundreds.
         given = set(map(rules.keyed.place, {key for row in rows if isinstance(row, Mapping) for key in row}))
-        unread |= {f for flags in rules.flags.values() for f in flags if rules.places[f][0] not in given}
+        unread |= {flag for flag in rules.list_flags if rules.places[flag][0] not in given}
     places = {name: at for name, at in rules.places.items() if name not in unread}
     validator = _Validator(rules, places, absent, purpose)
     return Checked.concat([validator.check(block, {}) for block in rules.keyed.blocks(enumerate(rows, 1))])
@@ -164,13 +164,8 @@ class _Validator:
         spelt = [spell_value(column, value) for value in distinct.tolist()]
         return np.array([as_written(int(c) if isinstance(c, bool) else c) for c in spelt], object)[places]
 
-    def _features(self, cells: Mapping[str, Cells], block: Block, faults: _Faults) -> Values:
-        """The values, which may still be `UNKNOWN`, `AMBIGUOUS` or out of range."""
-        raw = self._by_column(cells, block, faults)
-        self._rules.finish(raw, cells, self._absent)
-        return np.ascontiguousarray(raw.T)
-
     def _by_column(self, cells: Mapping[str, Cells], block: Block, faults: _Faults) -> Values:
+        """The values, which may still be `UNKNOWN`, `AMBIGUOUS`, out of range or in the hospital's unit."""
         readers = self._rules.readers
         if self._table is None and len(block.rows) == 1:  # For one live prediction, Python is quicker.
             row = [self._rules.read(name, cells[name][0]) if name in cells else np.nan for name in readers]
@@ -179,7 +174,8 @@ class _Validator:
         raw = np.empty((len(readers), len(block.rows)), np.float32)
         for place, (name, reader) in enumerate(readers.items()):
             if name not in cells:
-                raw[place] = np.nan
+                if name not in self._rules.list_flags:
+                    raw[place] = np.nan
             elif isinstance(reader, NumberReader):
                 raw[place] = self._conventions.numbers(name, reader, cells[name])
                 ambiguous = raw[place] == AMBIGUOUS
@@ -189,7 +185,8 @@ class _Validator:
         return raw
 
     def _records(self, cells: Mapping[str, Cells], block: Block, faults: _Faults) -> Records:
-        schema, raw = self._schema, self._features(cells, block, faults)
+        schema = self._schema
+        raw = self._rules.values(self._by_column(cells, block, faults), cells, self._absent)
         labels = np.full(len(raw), UNLABELLED, np.int64)
         if schema.label in cells:
             codes = columns.each(cells[schema.label], self._rules.label, np.float32)
