@@ -11,9 +11,17 @@ from itertools import chain
 from wardmesh.streams.mapping.fitting import kinds_of
 from wardmesh.streams.parsing import columns
 from wardmesh.streams.parsing.causes import PAIR
-from wardmesh.streams.parsing.cells import Blanks, Labelled, as_written, canonical, parse_number, spelling
+from wardmesh.streams.parsing.cells import (
+    Blanks,
+    Labelled,
+    as_written,
+    canonical,
+    parse_number,
+    spelling,
+    words,
+)
 from wardmesh.streams.parsing.measurements import Measurement, recognise
-from wardmesh.streams.parsing.patients import patient_columns, words
+from wardmesh.streams.parsing.patients import patient_columns
 from wardmesh.streams.parsing.tables import RawTable, header_key, locate
 from wardmesh.streams.parsing.times import AMBIGUOUS_TIME, read_time
 from wardmesh.streams.schema import Category, Number, Schema

@@ -36,11 +36,15 @@ _NO_CODES = "_"
 """Stands for an empty list, which unlike an empty cell says that there are none."""
 _LONGEST = 200
 _MOST_KEPT = 200_000
-_SLOT_BITS = 18
+_ROWS_AT_ONCE = 8192
+"""With more, every step's arrays are fresh pages from the system, which doubles the time."""
+_TABLE_BITS = 19
+"""The hash table has so many bits of address for its words, which then take 4 MiB at most."""
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 """The multiplier of Fibonacci hashing."""
 
 _Places = NDArray[np.intp]
+_Mask = NDArray[np.bool_]
 _Words = NDArray[np.uint64]
 
 
@@ -96,17 +100,22 @@ class CodeReader:
         """As the N and the A of N/A."""
         self._width = 1 + (self._count + 7) // 64
         self._known: dict[bytes, bytes] = {}
-        self._keys = np.zeros(1 << _SLOT_BITS, np.uint64)
-        self._found = np.zeros((1 << _SLOT_BITS, self._width), np.uint64)
+        self._slot_bits = _TABLE_BITS - (self._width - 1).bit_length()
+        self._keys = np.zeros(1 << self._slot_bits, np.uint64)
+        self._found = np.zeros((len(self._keys), self._width), np.uint64)
         self._lock = threading.Lock()
 
     def __call__(self, texts: Any, flags: NDArray[np.float32]) -> None:
         """Fill `flags`, which has a row for each of the texts and a column for each group."""
+        for start in range(0, len(texts), _ROWS_AT_ONCE):
+            self._fill(texts[start : start + _ROWS_AT_ONCE], flags[start : start + _ROWS_AT_ONCE])
+
+    def _fill(self, texts: Any, flags: NDArray[np.float32]) -> None:
         content, cells = _bytes_of(texts)
-        bounds = _bounds(content, cells)
+        starting, ending = _bounds(content, cells)
         with self._lock:
-            words = self._words(content, bounds)
-        firsts = np.searchsorted(bounds[0], cells)
+            words = self._words(content, np.flatnonzero(starting), np.flatnonzero(ending))
+        firsts = _count_before(starting, cells)
         joined = _joined(words, firsts)
         if self._by_version:
             shown = joined[:, 0]
@@ -121,13 +130,12 @@ class CodeReader:
             flags[joined[:, 0] & _ICD == 0] = UNKNOWN
         flags[joined[:, 0] & _GIVEN == 0] = np.nan
 
-    def _words(self, content: NDArray[np.uint8], bounds: tuple[_Places, _Places]) -> _Words:
+    def _words(self, content: NDArray[np.uint8], starts: _Places, ends: _Places) -> _Words:
         """A row for each code."""
-        starts, ends = bounds
         spare = (64 - 8 * (ends - starts)).view(np.uint64)
         # Eight bytes from each start, less those past the end. A longer code shifts out whole, and leaves 0.
         keys = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))[starts] << spare
-        slots = (keys * _GOLDEN >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
+        slots = (keys * _GOLDEN >> np.uint64(64 - self._slot_bits)).view(np.int64)
         words: _Words = self._found.take(slots, axis=0)
         new = np.flatnonzero((self._keys.take(slots) != keys) | (keys == 0))
         if new.size:
@@ -171,14 +179,22 @@ def _bytes_of(texts: Any) -> tuple[NDArray[np.uint8], _Places]:
     return np.concatenate([content, np.zeros(8, np.uint8)]), cells
 
 
-def _bounds(content: NDArray[np.uint8], cells: _Places) -> tuple[_Places, _Places]:
-    """Where each code starts and ends. A code is what `_CODE` matches, within one cell."""
+def _bounds(content: NDArray[np.uint8], cells: _Places) -> tuple[_Mask, _Mask]:
+    """Where a code starts, and just past where one ends. A code is what `_CODE` matches, within one cell."""
     inside = ((content | 32) - np.uint8(ord("a")) < 26) | (content == ord("_"))
     inside |= (content - np.uint8(ord("-")) < 13) & (content != ord("/"))
     follows = np.concatenate([[False], inside[:-1]])
     goes_on = inside & follows
     goes_on[cells] = False
-    return np.flatnonzero(inside ^ goes_on), np.flatnonzero(follows ^ goes_on)
+    return inside ^ goes_on, follows ^ goes_on
+
+
+def _count_before(mask: _Mask, places: _Places) -> _Places:
+    """As `mask[:place].sum()` for each place, but counted 64 at a time."""
+    words = np.packbits(np.pad(mask, (0, -len(mask) % 64)), bitorder="little").view("<u8")
+    through = np.bitwise_count(words).cumsum(dtype=np.intp).take(places >> 6)
+    counts: _Places = through - np.bitwise_count(words.take(places >> 6) >> (places & 63).view(np.uint64))
+    return counts
 
 
 def _slices(content: NDArray[np.uint8], starts: _Places, ends: _Places) -> Any:

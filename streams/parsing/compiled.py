@@ -29,13 +29,13 @@ from wardmesh.streams.parsing.cells import (
 from wardmesh.streams.parsing.codes import CodeReader
 from wardmesh.streams.parsing.columns import Cells
 from wardmesh.streams.parsing.mapped import (
+    Parts,
     RecodedReader,
     Recoding,
     as_recorded,
     converted,
     joined,
     joined_times,
-    part_of,
 )
 from wardmesh.streams.parsing.plausibility import UnitCheck
 from wardmesh.streams.parsing.tables import (
@@ -143,11 +143,13 @@ class CompiledSchema:
         cells = {name: block.cells[at[0]] for name, at in places.items()}
         for name in self.lists.keys() & places:
             cells[name] = joined([block.cells[place] for place in places[name]], "\n")
+        split: dict[object, Parts] = {}
         for name in self.mapped.keys() & places:
             if len(places[name]) > 1 and name not in self.lists:
                 cells[name] = joined_times([block.cells[place] for place in places[name]])
-            if self.mapped[name].part:
-                cells[name] = part_of(cells[name], self.mapped[name], self.blanks_of(name))
+            if (entry := self.mapped[name]).part:
+                parts = split.setdefault((places[name], entry.separator), Parts(cells[name], entry.separator))
+                cells[name] = parts.part(entry.part, self.blanks_of(name))
             if name in self._recodings:
                 cells[name] = self._recodings[name].column(cells[name])
         return cells

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from wardmesh.streams.parsing.cells import (
     LARGEST,
     Blanks,
     ChoiceReader,
+    Labelled,
     as_written,
     canonical,
     parse_number,
@@ -123,30 +125,38 @@ def _meaning(value: str, column: Column | None) -> object:
     return FLAGS.get(text) if isinstance(column, Flag) else text
 
 
-def part_of(cells: Cells, entry: ColumnMapping, blanks: Blanks) -> Cells:
-    """Of 120/80, part 1 is 120. A cell with fewer parts gives a missing one."""
-    assert entry.part
-    whole = [text for text in blanks.texts if entry.separator in text]  # as N/A is
-    if isinstance(cells, list):
-        return [_part(cell, entry, whole) for cell in cells]
-    texts = as_texts(cells)
-    parts = pc.split_pattern(texts, entry.separator)
-    offsets = columns.to_numpy(parts.offsets, np.int32, 0)
-    places = offsets[:-1] + np.int32(entry.part - 1)
-    found = places < offsets[1:]
-    if whole:
-        found &= ~columns.truths(pc.is_in(pc.ascii_lower(texts), columns.from_texts(whole)))
-    chosen = pa.Array.from_buffers(
-        pa.int32(), len(places), [columns.to_mask(found).buffers()[1], pa.py_buffer(places)]
-    )
-    return pc.ascii_trim_whitespace(parts.values.take(chosen))
+class Parts:
+    """A column's cells, split once for all that are read from it."""
+
+    def __init__(self, cells: Cells, separator: str) -> None:
+        self._separator, self._cells = separator, cells if isinstance(cells, list) else as_texts(cells)
+
+    @cached_property
+    def _split(self) -> Any:
+        return pc.split_pattern(self._cells, self._separator)
+
+    def part(self, number: int, blanks: Blanks) -> Cells:
+        """Of 120/80, part 1 is 120. A cell with fewer parts gives a missing one."""
+        cells, whole = self._cells, [text for text in blanks.texts if self._separator in text]  # as N/A is
+        if isinstance(cells, list):
+            return [_part(cell, number, self._separator, whole) for cell in cells]
+        offsets = columns.to_numpy(self._split.offsets, np.int32, 0)
+        places = offsets[:-1] + np.int32(number - 1)
+        found, content = places < offsets[1:], columns.bytes_of(cells)[0]
+        if content.max(initial=0) > ord("9") or any(max(text) <= "9" for text in whole):
+            found &= ~columns.truths(pc.is_in(pc.ascii_lower(cells), columns.from_texts(whole)))
+        found[found] = np.diff(columns.bytes_of(self._split.values)[1]).take(places[found]) > 0
+        validity = columns.to_mask(found).buffers()[1]
+        parts = self._split.values.take(
+            pa.Array.from_buffers(pa.int32(), len(places), [validity, pa.py_buffer(places)])
+        )
+        return pc.ascii_trim_whitespace(parts) if content.min(initial=255) <= ord(" ") else parts
 
 
-def _part(cell: object, entry: ColumnMapping, whole: Sequence[str]) -> object:
-    assert entry.part
+def _part(cell: object, number: int, separator: str, whole: Sequence[str]) -> object:
     text = as_written(cell)
-    parts = cell if isinstance(cell, list) else [] if text.lower() in whole else text.split(entry.separator)
-    return parts[entry.part - 1] if len(parts) >= entry.part else None
+    parts = cell if isinstance(cell, list) else [] if text.lower() in whole else text.split(separator)
+    return parts[number - 1] if len(parts) >= number else None
 
 
 def joined(several: Sequence[Cells], separator: str) -> Any:
@@ -179,5 +189,6 @@ def as_texts(cells: Cells) -> Any:
 def _text(cell: object) -> str:
     if isinstance(cell, list | tuple | np.ndarray):
         return "\n".join(map(as_written, cell)) or "[]"
+    cell = cell.shown if isinstance(cell, Labelled) else cell  # Stata's `encode` keeps the text as a label.
     text = cell.decode(errors="replace") if isinstance(cell, bytes) else as_written(cell)
     return text if text.isascii() else text.encode(errors="replace").decode()

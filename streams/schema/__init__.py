@@ -10,6 +10,7 @@ numbers, categories and flags, and nothing that does not bear on learning.
 
 import hashlib
 import json
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -136,6 +137,11 @@ class Schema(Spelling):
             values = getattr(column, "values", None) or getattr(column, "flags", ())
             if name in self.titles and (unknown := self.titles[name].titles.keys() - set(values)):
                 raise ValueError(f"columns.{name}.titles: {min(unknown)!r} is none of its values or groups")
+        together = (
+            [source for source, _ in groupby(map(self.list_of, self.columns)) if source] if lists else []
+        )
+        if len(together) > len(lists):
+            raise ValueError("the flags of one list must stand together; declare it as `codes` or `text`")
         # A rule may use only what stands before it, so there can be no cycle.
         known = {name: column for name, column in self.columns.items() if name not in self.derived}
         for name, rule in self.derived.items():

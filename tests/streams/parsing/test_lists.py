@@ -2,18 +2,23 @@
 
 import csv
 import random
+import re
 import tomllib
 from importlib.metadata import distribution
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.streams.visits import as_csv, read
 from wardmesh.streams.documents import validate
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.mapping.document import HospitalMapping
 from wardmesh.streams.mapping.fitting import fitted
+from wardmesh.streams.parsing.codes import plain
 from wardmesh.streams.parsing.validation import check_frame, check_rows
 from wardmesh.streams.schema import Flag, Schema
 
@@ -221,3 +226,20 @@ def test_groups_are_part_of_the_revision_and_titles_are_not():
 def test_mistakes_in_the_schema(column, message):
     with pytest.raises(InputError, match=message):
         schema_of(column)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.none() | st.text("aB19.-_ ;/é", max_size=24), max_size=80))
+def test_the_quick_way_agrees_with_splitting_each_cell(cells):
+    starts = ["".join(letters) for size in (1, 2, 3) for letters in product("AB19", repeat=size)]
+    schema = schema_of(f"x = {{ type = 'codes', groups = {[f'{start}*' for start in starts]} }}")
+    frame = pd.DataFrame({"x": pd.Series(["9", *cells], dtype="str")})[1:]
+    for _ in range(2):  # The second time, the codes are in the hash table.
+        values = check_frame(frame, schema, purpose="predict").records.values
+        for cell, row in zip(cells, values, strict=True):
+            codes = [
+                plain(code)
+                for code in re.findall(r"[\w.-]+", cell or "", re.ASCII)
+                if code.upper() not in (".A", ".B")
+            ]
+            assert (row == 1).tolist() == [any(code.startswith(start) for code in codes) for start in starts]
