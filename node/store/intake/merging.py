@@ -173,8 +173,11 @@ class Merger:
         return not np.isnan(as_then).all() and self._pseudonyms.digests(as_then)[0] in digests
 
     def _is_correction(self, known: _Known, row: Row) -> bool:
-        earlier = known.seq < self._params["first"] and known.digest is not None and not known.disputed
-        certain = earlier and (known.patient == row.patient or known.patient is None)
+        earlier = known.seq < self._params["first"] and known.digest is not None
+        # The label of a disputed id may be another row's, so it must not meet this row's values.
+        certain = (
+            earlier and known.patient in (row.patient, None) and (known.label == -1 or not known.disputed)
+        )
         return certain and not (np.isnan(np.frombuffer(row.cells, "<f4")).all() or self._repeats(known, row))
 
     def _correct(self, known: _Known, row: Row) -> str:
@@ -188,7 +191,7 @@ class Merger:
             )
         else:
             self._complete(known, row, None)
-        if (outcome := self._merge(known, row._replace(cells=b""))) != "duplicates":
+        if (outcome := self._merge(known._replace(disputed=0), row._replace(cells=b""))) != "duplicates":
             return outcome
         return "values_corrected" if unlearned else "values_too_late"
 

@@ -124,6 +124,17 @@ def test_rows_that_share_an_id_are_treated_as_in_a_file(hospital, node):
     assert [serial for serial, _ in node.learned()] == [1, 2, 3, 4, 5]
 
 
+@on_sqlite
+def test_a_row_that_was_doubled_for_a_while_still_brings_its_label(hospital, node):
+    hospital.add(1, admitted=None)
+    hospital.add(1, admitted=None, age=60)
+    assert node.poll() == {"stored": 1, "refused": 1}
+    hospital.execute("DELETE FROM visits WHERE age = 50")
+    hospital.change(1, admitted=1)
+    assert node.poll() == {"labels_joined": 1}
+    assert node.learned() == [(1, 1)] and node.ages() == [60]
+
+
 def test_the_watermark_has_an_overlap_and_all_rows_are_read_now_and_then(hospital, node):
     hospital.add(1)
     hospital.add(2, changed=ago(-3000))
