@@ -61,7 +61,7 @@ def absent_from(table: RawTable, schema: Schema) -> frozenset[str]:
     rules = compile_schema(schema)
     places = rules.locate(table)
     lacking = rules.lacking(places) if rules.has_features(places) else ()
-    return schema.with_flags(frozenset(lacking) - rules.mapped.keys()).intersection(schema.columns)
+    return schema.with_flags(frozenset(lacking).difference(rules.mapped)).intersection(schema.columns)
 
 
 def open_table(path: Path, schema: Schema | None) -> RawTable:
