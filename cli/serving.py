@@ -5,8 +5,9 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -24,9 +25,21 @@ from wardmesh.cli.arguments import (
 )
 from wardmesh.streams.errors import InputError
 
+if TYPE_CHECKING:
+    from wardmesh.node.setup.configuration import Setup
+
 app = typer.Typer()
 
 _BUFFER_BYTES = 64 << 20
+
+Unmapped = Annotated[bool, Option("--unmapped", help="The file has the schema's own names, units and codes.")]
+
+
+def _reading(folder: Path, unmapped: bool) -> "Setup":
+    from wardmesh.streams.schema import Schema
+
+    setup = load_setup(folder)
+    return replace(setup, schema=Schema.load(setup.folder.schema)) if unmapped else setup
 
 
 @app.command()
@@ -34,9 +47,7 @@ def predict(
     folder: NodeDir,
     file: Annotated[Path, Argument(metavar="FILE", help="Records, with or without labels.")],
     model: ModelNumber = None,
-    unmapped: Annotated[
-        bool, Option("--unmapped", help="The file has the schema's own names, units and codes.")
-    ] = False,
+    unmapped: Unmapped = False,
 ) -> None:
     """Write each row's probabilities, mesh and then alone, and its id as CSV. The daemon need not run."""
     import numpy as np
@@ -45,13 +56,11 @@ def predict(
     from wardmesh.streams.destination import private_output
     from wardmesh.streams.export import write_predictions
     from wardmesh.streams.files import read_chunks
-    from wardmesh.streams.schema import Schema
 
-    setup = load_setup(folder)
+    setup = _reading(folder, unmapped)
     with setup.folder.open() as database:
         version = versions.load(database, model)
-    spelling = Schema.load(setup.folder.schema) if unmapped else setup.schema
-    schema, both = version.schema.spelt_as(spelling), (version.model.mesh, version.model.alone)
+    schema, both = version.schema.spelt_as(setup.schema), (version.model.mesh, version.model.alone)
     doubtful: Counter[str] = Counter()
     # A column in the wrong unit is detected only at the end of the file, so output is buffered until then.
     with tempfile.SpooledTemporaryFile(_BUFFER_BYTES) as buffer:
@@ -98,6 +107,7 @@ def evaluate(
     ] = False,
     as_json: AsJson = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a new page with charts.")] = None,
+    unmapped: Unmapped = False,
 ) -> None:
     """Compare mesh, alone and your own score: paired intervals, calibration, net benefit and alerts."""
     from wardmesh.experiments.reports.evaluation_page import evaluation_page
@@ -106,7 +116,7 @@ def evaluate(
     from wardmesh.streams.destination import private_file
 
     require_new(html)
-    setup = load_setup(folder)
+    setup = _reading(folder, unmapped)
     with setup.folder.open() as database:
         found = evaluation.evaluate(
             setup, database, file, score=score, version=model, include_seen=include_seen

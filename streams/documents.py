@@ -23,7 +23,8 @@ class Document(BaseModel):
 
 
 D = TypeVar("D", bound=BaseModel)
-Name = Annotated[str, Field(min_length=1, max_length=200)]
+MAX_NAME = 200
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 
 
 def fold(text: str) -> str:

@@ -3,12 +3,13 @@
 import json
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from wardmesh.streams.documents import validate
+from wardmesh.streams.documents import MAX_NAME, fold, validate
 from wardmesh.streams.draft.columns import LeftOut, Proposal, in_order, is_personal, propose, repeats
 from wardmesh.streams.draft.profile import BLANKS, MISSING, Profile, is_number, profile_table
 from wardmesh.streams.errors import InputError
@@ -47,8 +48,13 @@ def draft_schema(path: Path, label: str | None = None) -> str:
     with explained(path):
         table, titles = _open(path, label)
         headerless = sum(map(is_number, table.names)) > len(table.names) / 3
-        names = [f"column{n + 1}" if headerless else name.strip() for n, name in enumerate(table.names)]
-        profiles, decimal = profile_table(table, names)
+        names = [
+            f"column{n}" if headerless else " ".join(name.split()) for n, name in enumerate(table.names, 1)
+        ]
+        unfit = _unfit_names(names)
+        if label and (reason := {fold(name): why for name, why in unfit.items()}.get(fold(label))):
+            raise InputError(f"{table.source}: column {label!r}: {reason}")
+        profiles, decimal = profile_table(table, ["" if name in unfit else name for name in names])
         for place, profile in profiles.items():
             profile.title = titles.get(place)
         roles = _roles(table, profiles, label)
@@ -58,7 +64,7 @@ def draft_schema(path: Path, label: str | None = None) -> str:
                 f"{table.source}: no column holds measurements, flags or categories; write the schema by hand"
             )
         conventions = _conventions(table, profiles, kept, roles, decimal)
-    left_out |= {names[place]: "it holds lists or objects" for place in table.nested}
+    left_out |= unfit | {names[place]: "it holds lists or objects" for place in table.nested}
     outcome = roles["label"]
     keys: dict[str, Any] = {"name": "draft", "label": outcome.name, "classes": _classes(outcome)}
     keys |= {role: profile.name for role, profile in roles.items()} | conventions
@@ -94,6 +100,17 @@ def _open(path: Path, label: str | None) -> tuple[RawTable, dict[int, str]]:
 
     data = DataSet(path, kind, "cp1252")
     return data.table(), dict(enumerate(map(data.decoded, data.about.column_labels)))
+
+
+def _unfit_names(names: list[str]) -> dict[str, str]:
+    """Those by which no schema could find its column, each with the reason."""
+    counts = Counter(map(fold, names))
+    repeated = {
+        name: "several columns have this name; rename them" for name in names if counts[fold(name)] > 1
+    }
+    remedy = "declare it under a short one, and give this one as `from` in the mapping"
+    long = {name: f"its name is too long; {remedy}" for name in names if len(name) > MAX_NAME}
+    return {name: reason for name, reason in (long | repeated).items() if name}
 
 
 def _roles(table: RawTable, by_place: Mapping[int, Profile], label: str | None) -> dict[str, Profile]:

@@ -143,7 +143,7 @@ class DataSet:
         if stored_as == "string":
             return cells
         # As a double, a float's 1.1 would be 1.10000002.
-        numbers = np.array(cells, np.float32 if stored_as == "float" else np.float64)
+        numbers = np.fromiter(cells, np.float32 if stored_as == "float" else np.float64, len(cells))
         return _arrow(numbers, ~np.isnan(numbers), pa.from_numpy_dtype(numbers.dtype))
 
     @contextmanager

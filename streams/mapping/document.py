@@ -13,6 +13,8 @@ MAX_SOURCES = 500
 MAX_VALUES = 100_000
 
 _Listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+_Heading = Annotated[str, Field(min_length=1, max_length=5_000)]
+"""REDCap's exports with labels have a whole question over each column."""
 _Value = Annotated[str, BeforeValidator(lambda given: int(given) if isinstance(given, bool) else given)]
 
 
@@ -42,7 +44,7 @@ class Spelling(Document):
 class ColumnMapping(Document):
     """How one column is read. The steps apply in this order."""
 
-    sources: Annotated[tuple[Name, ...], _Listed] = Field((), alias="from", max_length=MAX_SOURCES)
+    sources: Annotated[tuple[_Heading, ...], _Listed] = Field((), alias="from", max_length=MAX_SOURCES)
     """The cells of several are joined."""
     part: int | None = Field(None, ge=1, le=100)
     separator: str = Field("/", min_length=1, max_length=10)

@@ -28,6 +28,8 @@ from wardmesh.streams.schema import Category, Number, Schema
 
 _MOST_ROWS = 20_000
 _MOST_CELLS = 2_000_000
+_FEWEST_IDS = 50
+_SERIAL = re.compile(r"[\w-]+")
 _ALIKE = 0.75
 """How alike two names must be, on difflib's scale. "ambulance" and "ambul" reach it once a start counts."""
 _SYNONYMS = [
@@ -82,6 +84,10 @@ class Sample:
     @cached_property
     def holds_numbers(self) -> bool:
         return not self.counts or 2 * self.numbers(None).total() > self.counts.total()
+
+    @property
+    def names_rows(self) -> bool:
+        return len(self.counts) == self.counts.total() >= _FEWEST_IDS and self.share(_SERIAL) == 1
 
     @cached_property
     def holds_dates(self) -> bool:
@@ -173,7 +179,9 @@ def _likeness(
         return 0.85 * alike, "the names are alike"
     if kind in _ROLES and _ROLES[kind].fullmatch(key):
         return 0.6, f"its name suits the {kind}"
-    return (0.5, "it holds dates") if name == schema.time and theirs.holds_dates else None
+    if theirs.holds_dates:
+        return (0.5, "it holds dates") if name == schema.time else None
+    return (0.4, "no value repeats") if kind == "id" and theirs.names_rows else None
 
 
 def measurement_of(schema: Schema, name: str) -> Measurement | None:

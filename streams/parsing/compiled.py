@@ -227,11 +227,14 @@ class CompiledSchema:
         schema, sources = self.schema, source_names(self.schema, lacking)
         whose = "mapping" if self.mapped else "schema"
         if not places:
+            otherwise = (
+                "the schema's own names, `predict` and `evaluate` read it with --unmapped"
+                if self.mapped
+                else "names of its own, see `wardmesh mapping draft`"
+            )
             return (
                 f"no row near the top names any of the {whose}'s columns ({_some(sources)}); if the file has "
-                f"no header, list its columns under `header` in the {whose}"
-                + ", and if it has names of its own, see `wardmesh mapping draft`"
-                * (not self.mapped)
+                f"no header, list its columns under `header` in the {whose}, and if it has {otherwise}"
             )
         found = locate(field_names(schema), table)
         sources = [name for name in sources if name not in found] or sources

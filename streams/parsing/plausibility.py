@@ -91,7 +91,8 @@ def require_same_units(
                 if contradicts(text, column.unit):
                     raise Held(
                         f"{source}: column {name!r}: row {row} gives its unit as {unit_named(text)}, and the "
-                        f"schema says {column.unit}; convert the column, and correct or remove that row",
+                        f"schema says {column.unit}; give the column's `unit` or `factor` in a mapping, or "
+                        "correct that row",
                         name,
                     )
 

@@ -130,7 +130,7 @@ def locate(wanted: Collection[str], table: RawTable) -> dict[str, int]:
 def find_header(rows: Iterable[Sequence[object]], schema: Schema | None) -> tuple[int, int]:
     """How many names the likeliest row holds, and its place. Titles and notes may stand above it."""
     if schema is None:
-        filled = [sum(map(bool, map(spelling, row))) for row in rows]
+        filled = [_count_names([bool(spelling(cell)) for cell in row]) for row in rows]
         most = max(filled, default=0)
         return most, next((place for place, count in enumerate(filled) if count > 2 * most / 3), 0)
     wanted = set(map(header_key, [*field_names(schema), *(schema.header or ())]))
@@ -143,6 +143,11 @@ def find_header(rows: Iterable[Sequence[object]], schema: Schema | None) -> tupl
         if count > max(1, 0.9 * len(wanted)):
             break
     return best
+
+
+def _count_names(filled: list[bool]) -> int:
+    """R and pandas put no name over the first column, which numbers the rows."""
+    return len(filled) if len(filled) > 2 and all(filled[1:]) else sum(filled)
 
 
 def lacks_header(matches: int, schema: Schema | None) -> bool:

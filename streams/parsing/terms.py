@@ -24,8 +24,8 @@ _WORD = rf"[{_UNSPACED}]|\d+\.\d+|(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0d
 _TOKEN = re.compile(rf"{_WORD}|[.,;:!?()|]")
 _TERM_WORD = re.compile(rf"\*?(?:{_WORD})\*?")
 _SHORTHAND = {"w/o": " without ", "w/out": " without ", "c/o": " reports ", "w/": " with ", "n't": " not "}
-_SHORTHAND |= {"n’t": " not ", "(-)": " (no) "}
-_SHORT = re.compile(r"\b(?:w/o(?:ut)?\b|c/o\b|w/)|n['’]t\b|\(-\)")
+_SHORTHAND |= {"n’t": " not ", "(-)": " (no) ", "+": " positive "}
+_SHORT = re.compile(r"\b(?:w/o(?:ut)?\b|c/o\b|w/)|n['’]t\b|\(-\)|(?<!\w)\+(?=[a-z])")
 
 _LISTS_ALL = {"denies", "denied", "deny", "denying"}
 _DENIES = {*_LISTS_ALL, "no", "not", "without", "never", "neither", "nil"}
@@ -126,14 +126,19 @@ def _denied(tokens: list[str]) -> Iterator[int]:
 
 
 def _reach(denial: str, following: list[str]) -> int:
-    """A comma ends a denial, as in "no fever, cough", unless an "or" shows that a list goes on."""
+    """A comma ends a denial, as in "no fever, cough", unless an "or" shows that a list goes on.
+
+    After "denies", an "and" or a second comma shows that too.
+    """
     joins = {"or", "nor", "and"} if denial in _LISTS_ALL else {"or", "nor"}
     reach, words, pending = 0, 0, False
     for place, token in enumerate(following, 1):
         words = 0 if token == "," or token in joins else words + 1
         if token in _STOPS or token in _TURNS or words > _REACH or (pending and token in _DENIES):
             break
-        pending = token == "," or (pending and token not in joins)
+        if token == "," and pending and denial in _LISTS_ALL:
+            joins.add(",")
+        pending = token not in joins and (pending or token == ",")
         reach = reach if pending else place
     return reach
 

@@ -148,7 +148,18 @@ def test_counts_of_days_are_a_time(draft):
 
 def test_any_name_and_value_stays_text(draft):
     name, values = 'a"\n# b\\\x7f', ['x"\ny = 1', "😀\\"]
-    assert draft(table(**{name: values}))[1][name]["values"] == values
+    assert draft(table(**{name: values}))[1][" ".join(name.split())]["values"] == values
+
+
+def test_every_name_in_the_draft_finds_its_column(draft):
+    header = f',x,"Temp\n(°C)",pulse,Pulse,note,note,{"Q" * 201},y\n'
+    rows = "".join(f"{n},{n % 7},{36 + n % 3},80,90,1,2,3,{n % 2}\n" for n in range(ROWS))
+    text, columns, checked = draft(header + rows)
+    assert (list(columns), len(checked.records), checked.doubts) == (["x", "Temp (°C)"], ROWS, {})
+    assert (text.count("several columns have this name"), text.count("its name is too long")) == (3, 1)
+    assert list(draft(table().to_csv())[1]) == ["x"]
+    with pytest.raises(InputError, match="column 'y': several columns have this name"):
+        draft("x,y,Y\n1,0,1\n")
 
 
 def test_a_row_of_totals_is_no_class(draft):
