@@ -19,7 +19,7 @@ NOTE_S = 60.0
 """A running node writes down the time this often."""
 OUTAGE_S = 10 * NOTE_S
 
-_ARRIVALS = ("records", "labels", "cases", "done")
+_ARRIVALS = ("records", "labels", "cases", "done", "events")
 _DEADLINES = (("records", "due"), ("timers", "at"), ("outbox", "leaves"))
 
 log = logging.getLogger(__name__)

@@ -154,12 +154,47 @@ CREATE TRIGGER forget_polled AFTER INSERT ON forgotten
 BEGIN UPDATE polled SET digest = 0 WHERE new.patient IN (patient, key); END;
 """
 
+_MERGES_3 = """
+CREATE TABLE merges (
+    alias INTEGER NOT NULL, patient INTEGER NOT NULL, PRIMARY KEY (alias, patient)
+) WITHOUT ROWID;
+"""
+
+_EVENTS_3 = """
+CREATE TABLE aliases (alias INTEGER PRIMARY KEY, patient INTEGER NOT NULL);
+CREATE TABLE events (
+    seq INTEGER PRIMARY KEY, item INTEGER NOT NULL, digest INTEGER NOT NULL, person INTEGER, visit INTEGER,
+    arrived REAL NOT NULL, keep REAL NOT NULL, content BLOB NOT NULL
+);
+CREATE TABLE visits (
+    visit INTEGER PRIMARY KEY, standard TEXT NOT NULL, patient INTEGER NOT NULL, record INTEGER, due REAL,
+    touched REAL NOT NULL, settled REAL
+);
+CREATE INDEX aliases_by_patient ON aliases (patient);
+CREATE UNIQUE INDEX events_by_item ON events (item, digest);
+CREATE INDEX events_by_person ON events (person);
+CREATE INDEX events_by_visit ON events (visit);
+CREATE INDEX visits_by_patient ON visits (patient);
+CREATE INDEX visits_by_record ON visits (record);
+CREATE INDEX visits_due ON visits (due) WHERE due IS NOT NULL;
+CREATE INDEX visits_open ON visits (touched) WHERE settled IS NULL;
+CREATE TRIGGER forget_events AFTER INSERT ON forgotten BEGIN
+    DELETE FROM events WHERE person = new.patient
+        OR visit IN (SELECT visit FROM visits WHERE patient = new.patient OR record = new.patient);
+    UPDATE visits SET due = NULL, settled = 0 WHERE patient = new.patient OR record = new.patient;
+END;
+CREATE TRIGGER undo_events AFTER UPDATE OF undone ON seen WHEN new.undone BEGIN
+    DELETE FROM events WHERE visit IN (SELECT visit FROM visits WHERE record = coalesce(new.id, new.key));
+    DELETE FROM visits WHERE record = coalesce(new.id, new.key);
+END;
+"""
+
 _SHARED_3 = "ALTER TABLE spent ADD COLUMN own_cost REAL;"
 
 _FACTS_3 = "UPDATE facts SET value = json_set(value, '$.overdue', 0.0) WHERE name = 'gathering';"
 
-DATABASE = {2: _RELEASES_2 + _IMPORTS_2, 3: _SHARED_3 + _FACTS_3 + _POLLED_3}
-JOURNAL = {2: _JOURNAL_2, 3: _SHARED_3}
+DATABASE = {2: _RELEASES_2 + _IMPORTS_2, 3: _SHARED_3 + _FACTS_3 + _POLLED_3 + _MERGES_3 + _EVENTS_3}
+JOURNAL = {2: _JOURNAL_2, 3: _SHARED_3 + _MERGES_3 + append_only("merges")}
 """For each format, the step to it from the one before."""
 
 _PATIENCE_S = 5.0

@@ -48,6 +48,11 @@ CREATE TABLE confirmed (       -- which peer was seen to hold which of our messa
     PRIMARY KEY (entry, member)
 ) WITHOUT ROWID;
 CREATE TABLE forgotten (patient INTEGER PRIMARY KEY);
+CREATE TABLE merges (          -- two ids that turned out to be one patient's
+    alias INTEGER NOT NULL,
+    patient INTEGER NOT NULL,
+    PRIMARY KEY (alias, patient)
+) WITHOUT ROWID;
 CREATE TABLE epochs (epoch INTEGER PRIMARY KEY);  -- those that were opened after the first
 """
 
@@ -101,6 +106,7 @@ JOURNAL = (
     _HISTORY
     + _PRESENT
     + append_only("ledger", "spent", "windows", "counted", "fates", "confirmed", "forgotten", "epochs")
+    + append_only("merges")
 )
 
 SPENT_BY_PATIENT = "CREATE INDEX spent_by_patient ON spent (patient)"
@@ -174,6 +180,47 @@ CREATE TABLE polled (          -- the last version of each row that a query has 
 ) WITHOUT ROWID;
 CREATE TRIGGER forget_polled AFTER INSERT ON forgotten
 BEGIN UPDATE polled SET digest = 0 WHERE new.patient IN (patient, key); END;
+
+CREATE TABLE aliases (         -- each id that another now stands for, and FHIR's references to patients
+    alias INTEGER PRIMARY KEY,
+    patient INTEGER NOT NULL
+);
+CREATE TABLE events (          -- what HL7 and FHIR have said, reduced to what the mapping reads
+    seq INTEGER PRIMARY KEY,
+    item INTEGER NOT NULL,     -- what it is a version of
+    digest INTEGER NOT NULL,
+    person INTEGER,            -- the patient, as the event names them
+    visit INTEGER,
+    arrived REAL NOT NULL,
+    keep REAL NOT NULL,        -- seconds from then, and longer while the patient has an open visit
+    content BLOB NOT NULL
+);
+CREATE TABLE visits (          -- those that the mapping selects, for the node's life
+    visit INTEGER PRIMARY KEY,
+    standard TEXT NOT NULL,
+    patient INTEGER NOT NULL,
+    record INTEGER,            -- the hash of its row's id
+    due REAL,                  -- when it is next looked at; NULL until an event comes
+    touched REAL NOT NULL,     -- when its latest event came
+    settled REAL               -- when it got its outcome; 0 once nothing can change that
+);
+CREATE INDEX aliases_by_patient ON aliases (patient);
+CREATE UNIQUE INDEX events_by_item ON events (item, digest);
+CREATE INDEX events_by_person ON events (person);
+CREATE INDEX events_by_visit ON events (visit);
+CREATE INDEX visits_by_patient ON visits (patient);
+CREATE INDEX visits_by_record ON visits (record);
+CREATE INDEX visits_due ON visits (due) WHERE due IS NOT NULL;
+CREATE INDEX visits_open ON visits (touched) WHERE settled IS NULL;
+CREATE TRIGGER forget_events AFTER INSERT ON forgotten BEGIN
+    DELETE FROM events WHERE person = new.patient
+        OR visit IN (SELECT visit FROM visits WHERE patient = new.patient OR record = new.patient);
+    UPDATE visits SET due = NULL, settled = 0 WHERE patient = new.patient OR record = new.patient;
+END;
+CREATE TRIGGER undo_events AFTER UPDATE OF undone ON seen WHEN new.undone BEGIN
+    DELETE FROM events WHERE visit IN (SELECT visit FROM visits WHERE record = coalesce(new.id, new.key));
+    DELETE FROM visits WHERE record = coalesce(new.id, new.key);
+END;
 
 CREATE TABLE imports (
     number INTEGER PRIMARY KEY,
