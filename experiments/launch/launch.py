@@ -1,6 +1,7 @@
 """A plan, run by one real daemon for each hospital."""
 
 import math
+import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -158,6 +159,8 @@ def found_replays(plan: Plan, out: Path, pace: float = 0.0) -> dict[str, Folder]
     for name, site in plan.sites.items():
         span = site.replay.span and replace(site.replay.span, start=start)
         replace(site.replay, span=span).save(folders[name].path / REPLAY_FILE)
+        if site.mapping:
+            shutil.copyfile(site.mapping, folders[name].mapping)
     return folders
 
 
