@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from wardmesh.node.live import Live, PeerLink
 from wardmesh.node.scoring.drift import Profile
 from wardmesh.node.scoring.performance import Verdict, read_verdict
+from wardmesh.node.scoring.units import unit_alarms
 from wardmesh.node.setup.configuration import Setup
 from wardmesh.node.setup.settings import DAY
 from wardmesh.node.store import facts
@@ -110,6 +111,7 @@ def read_status(setup: Setup, database: Database, live: Live | None) -> Status:
         dropped=live.dropped if live else {},
     )
     alarms = [*_alarms(status, setup, database, live), *_model_alarms(database, harmful)]
+    alarms += [("units", text) for text in unit_alarms(database, setup.schema)]
     status.alarms = [Alarm(kind=kind, message=text) for kind, text in alarms]
     return status
 

@@ -167,6 +167,7 @@ class Engine:
                     self.version = versions.save(self.database, model, self._schema_id, now)
             facts.SET_ASIDE.set(self.database, dict(self.strategy.set_aside()))
             self._monitor.follow_undo()
+            self._monitor.peer_reference.follow(self.strategy)
             facts.SETTLED.set(self.database, now)
             facts.PEER_WEIGHTS.set(self.database, dict(self.strategy.peer_weights()))
         self._saved = model
