@@ -1,12 +1,15 @@
 """The Gaussian prior on a logistic model's weights, other than its intercepts.
 
 Risk mostly rises or falls along a number, so the weights of a number's m ramps share a part t of their
-variance. The covariance of such a run is (1 - t) I + t 11', and by Sherman and Morrison its precision is
+variance. Their covariance is (1 - t) I + t 11', and by Sherman and Morrison their precision is
 
     (I - t 11' / (1 - t + m t)) / (1 - t)
+
+A missing number reads as the middle of its range, which may be far from any patient: a saturation of 50%. So
+where the ramps' mean μ is known, the weight of "missing" is centred on μ'w, as if the mean were imputed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -20,40 +23,60 @@ _MISSING_VARIANCE = 0.3  # that a value is missing tells less than most answers,
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """The precision diag(`ridge`) - Σ u u', where u is `shared` within one run of features, and 0 outside."""
+    """The precision diag(`ridge`) + Σ (v v' - u u') over the columns.
+
+    Within one column u is `shared` and v is `imputed`. Outside it both are 0.
+    """
 
     ridge: Floats
     shared: Floats
-    runs: Indices  # each feature's run, rising from 0
+    imputed: Floats
+    columns: Indices  # each feature's, rising from 0
 
     @classmethod
     def independent(cls, ridge: Floats) -> Self:
-        return cls(ridge, np.zeros_like(ridge), np.arange(len(ridge)))
+        return cls(ridge, np.zeros_like(ridge), np.zeros_like(ridge), np.arange(len(ridge)))
 
     @classmethod
     def of(cls, encoding: Encoding, further: int = 0) -> Self:
         """With a variance of 1 for an ordinary weight, and for `further` features after the encoding's."""
         ramps = np.pad(encoding.ramps, (0, further))
         missing = np.pad([name == MISSING for _, name in encoding.feature_keys], (0, further))
-        # "Missing" follows each number's ramps, so two numbers' ramps never touch.
-        runs = np.cumsum(~(ramps & np.append(False, ramps[:-1]))) - 1
-        ridge = np.select([ramps, missing], [1 / (1 - _TREND), 1 / _MISSING_VARIANCE], 1)
-        shared = ramps * np.sqrt(ridge * _TREND / (1 - _TREND + np.bincount(runs)[runs] * _TREND))
-        return cls(ridge.astype(np.float32), shared.astype(np.float32), runs)
+        columns = np.append(encoding.feature_columns, len(encoding.sizes) + np.arange(further))
+        ridge = np.select([ramps, missing], [1 / (1 - _TREND), 1 / _MISSING_VARIANCE], 1).astype(np.float32)
+        shared = ramps * np.sqrt(
+            ridge * _TREND / (1 - _TREND + np.bincount(columns, ramps)[columns] * _TREND)
+        )
+        return cls(ridge, shared.astype(np.float32), np.zeros_like(ridge), columns)
+
+    def imputing(self, mean: Floats) -> Self:
+        """`Prior.of` for records whose features have this mean, in which a missing number's ramps are 0."""
+        ramps = self.shared > 0
+        missing = np.append(False, ramps[:-1]) & ~ramps  # it follows a number's ramps
+        recorded = 1 - np.bincount(self.columns, mean * missing)[self.columns]
+        imputed = missing - ramps * (mean / recorded.clip(1e-3)).clip(-1, 1)
+        return replace(self, ridge=self.ridge * ~missing, imputed=imputed.astype(np.float32))
 
     def __mul__(self, precisions: Floats | float) -> Self:
-        """`precisions` is one number, or one for each feature that is the same within a run."""
-        return type(self)(self.ridge * precisions, self.shared * precisions**0.5, self.runs)
+        """`precisions` is one number, or one for each feature that is the same within a column."""
+        roots = precisions**0.5
+        return type(self)(self.ridge * precisions, self.shared * roots, self.imputed * roots, self.columns)
 
     def __matmul__(self, weights: Floats) -> Floats:
         """Minus the log prior's gradient. The intercepts' is 0."""
-        slopes, starts = weights[:, 1:], np.flatnonzero(np.diff(self.runs, prepend=-1))
-        sums = np.add.reduceat(self.shared * slopes, starts, axis=1)[:, self.runs]
-        return np.hstack([np.zeros_like(weights[:, :1]), self.ridge * slopes - self.shared * sums])
+        slopes, starts = weights[:, 1:], np.flatnonzero(np.diff(self.columns, prepend=-1))
+        shared, imputed = (
+            each * np.add.reduceat(each * slopes, starts, axis=1)[:, self.columns]
+            for each in (self.shared, self.imputed)
+        )
+        return np.hstack([np.zeros_like(weights[:, :1]), self.ridge * slopes + imputed - shared])
 
     def blocks(self, size: int) -> Floats:
         """(blocks, size, size). The last block's padding gets a ridge of 1, so that it can be factored."""
-        runs, shared = to_blocks(self.runs, size), to_blocks(self.shared, size)
-        matrices = -shared[:, :, None] * shared[:, None, :] * (runs[:, :, None] == runs[:, None, :])
+        columns, shared, imputed = (
+            to_blocks(each, size) for each in (self.columns, self.shared, self.imputed)
+        )
+        matrices = np.stack([imputed, shared], axis=2) @ np.stack([imputed, -shared], axis=1)
+        matrices *= columns[:, :, None] == columns[:, None, :]
         np.einsum("bii->bi", matrices)[:] += to_blocks(self.ridge - 1, size) + 1
         return np.asarray(matrices)

@@ -36,14 +36,13 @@ class DriftDetector:
     variances: Floats  # of each sum, without drift
     expected: float = 0.0  # the mean of g'Cg, without drift
 
-    def after(self, centred: Floats, residuals: Floats, leverage: Floats, growth: float) -> Self:
-        """`growth` is the factor by which this batch multiplies the number of records learned."""
+    def after(self, centred: Floats, residuals: Floats, leverage: Floats) -> Self:
         fading = float(np.exp(-len(residuals) / RECENT_RECORDS))
-        squares = growth * residuals**2
+        squares = residuals**2
         return type(self)(
             fading * self.sums + gradient_of(centred, residuals),
             fading**2 * self.variances + gradient_of(centred**2, squares),
-            fading**2 * self.expected / growth + float((squares * leverage).sum()),
+            fading**2 * self.expected + float((squares * leverage).sum()),
         )
 
     def discounts(self, statistic: float, freedom: float, one_error: float) -> tuple[float, Floats]:

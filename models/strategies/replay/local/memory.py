@@ -21,6 +21,7 @@ from wardmesh.models.glm.curvature import Curvature, Posterior, Sketch
 from wardmesh.models.glm.laplace import Likelihood, laplace_step
 from wardmesh.models.glm.logistic import (
     carry_weights,
+    gradient_of,
     indicators,
     probabilities_of,
     scores_of,
@@ -31,11 +32,12 @@ from wardmesh.models.glm.prior import Prior
 from wardmesh.models.strategies.replay.local.drift import DriftDetector
 
 GATES = 2  # tuned
-_FIRST_ITERATIONS, _LATER_ITERATIONS = 10, 2  # later ones start from the last gates; tuned
+_ITERATIONS = 4
+_REPEATS = 1
 _PERTURBATION = 1e-3  # lets the iteration leave zero
 _VARIANCE_FLOOR = 1e-3  # keeps a gate along a constant direction finite
-INITIAL_PRECISIONS = np.array([10.0, *[50.0] * GATES], np.float32)  # α₀: main effects, then each gate; tuned
-_HYPERPRIOR_WEIGHTS = 20.0  # c; tuned
+INITIAL_PRECISIONS = np.array([10.0, *[150.0] * GATES], np.float32)  # α₀: main effects, then each gate; tuned
+_HYPERPRIOR_WEIGHTS = 5.0  # c; tuned
 _LEAST_PRECISION = 0.03  # keeps the weights finite where classes separate; tuned
 _OVERLAP = 0.03  # classes overlap if the mean of p(1 - p) is above this; tuned
 _FEWEST_FOR_DRIFT = 100  # records learned before drift is tested; tuned
@@ -78,17 +80,16 @@ class Expansion:
         np.multiply(gate_values[:, None], gated, out=result[plain:].reshape(GATES, *gated.shape))
         return result.T
 
-    def next_gates(self, gates: Floats, weights: Floats, curvature: Curvature) -> Floats:
-        """Gates of mean 0 and variance 1, close to the last ones so that their weights stay valid.
+    def ideal_gates(self, gates: Floats, weights: Floats, plain: Curvature) -> Floats:
+        """Those of mean 0 and variance 1 under `plain`, the main effects' curvature, sought from `gates`.
 
         A last row holds the features' mean. Without centring, a gate would duplicate the main effects.
         """
-        plain = curvature.take(np.arange(self.encoding.width))
         covariance = plain.scatter.sum(axis=0, keepdims=True) / plain.mass.sum()
         risk = weights[: int(self.outputs == 1), 1 : 1 + self.encoding.width]
         axes = gates[len(risk) : -1, 1:]
         axes = axes + _PERTURBATION * np.random.default_rng(0).standard_normal(axes.shape, np.float32)
-        for _ in range(_LATER_ITERATIONS if gates.any() else _FIRST_ITERATIONS):
+        for _ in range(_ITERATIONS):
             basis, triangle = np.linalg.qr((times(covariance, axes) + 1e-6 * axes).T)
             axes = (basis * np.copysign(1, np.diag(triangle))).T
         slopes = np.vstack([risk, axes])
@@ -117,9 +118,7 @@ class MainEffects:
         return self.posterior.curvature
 
     def curvature_along(self, direction: Floats) -> float:
-        """d'Hd, or the sketch's estimate of it if that is larger."""
-        within_blocks = float((direction * (self.curvature @ direction)).sum())
-        return max(within_blocks, self.sketch.curvature_along(direction)) if self.sketch else within_blocks
+        return _curvature_along(direction, self.curvature, self.sketch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,14 +158,17 @@ class LocalMemory:
 
     def learn(self, features: Floats, labels: Indices) -> Self:
         expanded, targets = self.expansion(features, self.gates), indicators(labels, self.expansion.outputs)
-        start = self._after_drift_test(expanded, targets)
-        learned = start._after_step(expanded, targets)
-        gates = self.expansion.next_gates(self.gates, learned.past.weights, learned.past.curvature)
-        if len(labels) <= self.records:
-            return replace(learned, gates=gates)
-        # The batch outweighs the past, so learn it afresh with the gates and the prior that it gave.
-        start = replace(start, gates=gates, precisions=learned.precisions)
-        return start._after_step(self.expansion(features, gates), targets)
+        start, learned = self, self._after_step(expanded, targets)
+        if self.records >= _FEWEST_FOR_DRIFT:
+            start = self._after_drift_test(learned, expanded, targets)
+            learned = learned if start.past is self.past else start._after_step(expanded, targets)
+        for _ in range(_REPEATS * (len(labels) > self.records)):
+            # The batch outweighs the past, so learn it afresh with the gates and the prior that it gave.
+            gates = learned._next_gates(features, expanded)
+            start = replace(start, gates=gates, precisions=learned._next_precisions())
+            learned = start._after_step(self.expansion(features, gates), targets)
+        gates = learned.gates if len(labels) > self.records else learned._next_gates(features, expanded)
+        return replace(learned, gates=gates, precisions=learned._next_precisions(), drift=start.drift)
 
     def __mul__(self, factor: float) -> Self:
         """As if each record had come so many times."""
@@ -180,25 +182,45 @@ class LocalMemory:
             variances_of(scores_of(past.weights, expanded)),
             round(self.records),
         )
-        learned = replace(self, past=past, sketch=sketch, records=self.records + len(targets))
-        freedom = np.bincount(self.expansion.groups, learned._freedom)
-        squares = np.bincount(
-            self.expansion.groups, (past.weights * (self.expansion.prior @ past.weights))[:, 1:].sum(axis=0)
-        )
-        precisions = (freedom + _HYPERPRIOR_WEIGHTS) / (squares + _HYPERPRIOR_WEIGHTS / INITIAL_PRECISIONS)
-        return replace(learned, precisions=precisions.clip(_LEAST_PRECISION).astype(np.float32))
+        return replace(self, past=past, sketch=sketch, records=self.records + len(targets))
 
-    def _after_drift_test(self, expanded: Floats, targets: Floats) -> Self:
-        """Discount the past wherever this batch and those just before it show that outcomes changed."""
-        if self.records < _FEWEST_FOR_DRIFT:
-            return self
-        residuals = targets - probabilities_of(scores_of(self.past.weights, expanded))
-        centre, growth = self.past.curvature.pooled_mean, 1 + len(targets) / self.records
-        drift = self.drift.after(expanded - centre, residuals, self._leverage(expanded), growth)
+    def _next_gates(self, batch: Floats, expanded: Floats) -> Floats:
+        """By least squares: the ideal values on the batch just learned, and today's on all earlier records.
+
+        The past holds only for the gates' values under which it was learned. So a gate follows patients of a
+        new kind at once, and stays as it was for those who no longer come.
+        """
+        plain, prior = self._main_part()
+        posterior, variances = Posterior(plain, prior), variances_of(scores_of(self.past.weights, expanded))
+        gates = self.expansion.ideal_gates(self.gates, self.past.weights, plain)
+        for gate, gaps in enumerate(scores_of((gates - self.gates)[:-1], batch).T):
+            gradient = gradient_of(batch, variances * gaps[:, None])
+            step = posterior.solve(gradient)
+            # A solve in blocks overshoots where they are correlated.
+            step *= min(1, (gradient * step).sum() / (_curvature_along(step, plain, self.sketch) + 1e-12))
+            gates[gate] = self.gates[gate] + plain.mass @ step / plain.mass.sum()
+        return gates
+
+    def _next_precisions(self) -> Floats:
+        groups, weights = self.expansion.groups, self.past.weights
+        freedom = np.bincount(groups, self._freedom)
+        squares = np.bincount(groups, (weights * (self._shape @ weights))[:, 1:].sum(axis=0))
+        precisions = (freedom + _HYPERPRIOR_WEIGHTS) / (squares + _HYPERPRIOR_WEIGHTS / INITIAL_PRECISIONS)
+        return np.asarray(precisions.clip(_LEAST_PRECISION), np.float32)
+
+    def _after_drift_test(self, learned: Self, expanded: Floats, targets: Floats) -> Self:
+        """Discount the past wherever this batch and those just before it show that outcomes changed.
+
+        The residuals are those of `learned`, which knows the batch. Errors on patients of a new kind vanish
+        once they are learned, and only errors that the past insists on remain.
+        """
+        residuals = targets - probabilities_of(scores_of(learned.past.weights, expanded))
+        centre = learned.past.curvature.pooled_mean
+        drift = self.drift.after(expanded - centre, residuals, learned._leverage(expanded))
         gradient = drift.sums + np.insert(centre, 0, 0) * drift.sums[:, :1]
-        statistic = float((gradient * self._posterior.solve(gradient)).sum())
-        one_error = float((1 / self.past.curvature.mass).sum())
-        overall, each = drift.discounts(statistic, float(self._freedom.sum()) + 1, one_error)
+        statistic = float((gradient * learned._posterior.solve(gradient)).sum())
+        one_error = float((1 / learned.past.curvature.mass).sum())
+        overall, each = drift.discounts(statistic, float(learned._freedom.sum()) + 1, one_error)
         if overall == each.min() == 1:
             return replace(self, drift=drift)
         past = self.past.discounted(overall, each, self._prior, confirmed=drift.sums * self.past.weights > 0)
@@ -213,9 +235,21 @@ class LocalMemory:
             leverage.append(np.einsum("bfr,bfr->r", self._covariance[output] @ rows, rows))
         return np.asarray(np.stack(leverage, axis=1) + 1 / curvature.mass)
 
-    @property
+    def _main_part(self) -> tuple[Curvature, Prior]:
+        encoding = self.expansion.encoding
+        prior = Prior.of(encoding).imputing(self.gates[-1, 1:]) * float(self.precisions[0])
+        return self.past.curvature.take(np.arange(encoding.width)), prior
+
+    @cached_property
+    def _shape(self) -> Prior:
+        """P."""
+        return self.expansion.prior.imputing(
+            np.pad(self.gates[-1, 1:], (0, np.count_nonzero(self.expansion.groups)))
+        )
+
+    @cached_property
     def _prior(self) -> Prior:
-        return self.expansion.prior * self.precisions[self.expansion.groups]
+        return self._shape * self.precisions[self.expansion.groups]
 
     @cached_property
     def _posterior(self) -> Posterior:
@@ -235,9 +269,8 @@ class LocalMemory:
     @cached_property
     def main_effects(self) -> MainEffects:
         past, width = self.past, self.expansion.encoding.width
-        precision = float(self.precisions[0])
-        prior = Prior.of(self.expansion.encoding) * precision
-        posterior = Posterior(past.curvature.take(np.arange(width)), prior)
+        curvature, prior = self._main_part()
+        posterior, precision = Posterior(curvature, prior), float(self.precisions[0])
         # The interactions' part of the scores is regressed on the encoding's features, and added to theirs.
         interactions = past.weights.copy()
         interactions[:, : 1 + width] = 0
@@ -270,6 +303,12 @@ class LocalMemory:
         gates, sums = carry_weights(state["gates"], plain), state.get("sketch")
         sketch = _empty_sketch(expansion) if sums is None else Sketch(carry_weights(sums, plain))
         return cls(expansion, past, gates, state["precisions"], drift, sketch, state["records"])
+
+
+def _curvature_along(direction: Floats, curvature: Curvature, sketch: Sketch | None) -> float:
+    """d'Hd, or the sketch's estimate of it if that is larger."""
+    within_blocks = float((direction * (curvature @ direction)).sum())
+    return max(within_blocks, sketch.curvature_along(direction)) if sketch else within_blocks
 
 
 def _empty_sketch(expansion: Expansion) -> Sketch | None:
