@@ -14,10 +14,11 @@ from wardmesh.protocol.errors import SetupError
 from wardmesh.protocol.exchange.exchange import Exchange
 from wardmesh.protocol.identity.keys import Identity
 from wardmesh.protocol.identity.roster import Card, Roster
-from wardmesh.protocol.names import Address
+from wardmesh.protocol.names import Address, Endpoint
 from wardmesh.protocol.tasks import cancel
 from wardmesh.protocol.transport import tls
 from wardmesh.protocol.transport.link import Link, LinkContext, Route
+from wardmesh.protocol.transport.proxy import Proxy
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class MeshSettings:
     """Where the embedded broker listens, in place of the default of `bind_address`."""
     mosquitto: str | None = None
     """Where this node dials its own Mosquitto, which then stands in for the embedded broker."""
+    proxy: Proxy | None = None
     heartbeat_s: float = 2.0
 
     def __post_init__(self) -> None:
@@ -139,10 +141,12 @@ class Connections:
     def _route(self, host: Card) -> Route:
         exchange = self._exchange
         senders = exchange.roster.carried_by(host.name)
-        address = self._settings.mosquitto if host.name == self._name else host.listen
+        mosquitto = self._settings.mosquitto if host.name == self._name else None
+        proxy = None if mosquitto else self._settings.proxy
         return Route(
             host=host.name,
-            address=Address.parse(address or ""),
+            endpoint=Endpoint.parse(mosquitto) if mosquitto else host.endpoint,
+            proxy=proxy and proxy.towards(host.name),
             keys=(exchange.identity.active.id, *(key.id for key in host.keys)),
             filters=tuple(f for each in senders if each != self._name for f in readable(self._name, each)),
             publishes=self._name in senders,

@@ -17,8 +17,9 @@ from wardmesh.protocol.identity.keys import Identity
 from wardmesh.protocol.identity.roster import Roster
 from wardmesh.protocol.messages.envelope import Terms
 from wardmesh.protocol.names import Channel, SignedStamp
+from wardmesh.protocol.transport.proxy import Proxy
 
-__all__ = ["Mesh", "MeshSettings", "PeerState", "Received"]
+__all__ = ["Mesh", "MeshSettings", "PeerState", "Proxy", "Received"]
 
 
 class Mesh:

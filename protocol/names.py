@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from contextlib import suppress
 from typing import NamedTuple
 
 MEMBER = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,46}[A-Za-z0-9])?"
@@ -13,6 +14,8 @@ KIND = r"[A-Za-z0-9][A-Za-z0-9._-]{0,47}"
 EVERYONE = "_all"
 HEARTBEAT = "_heartbeat"
 ABOUT = "_about"
+
+_WEB_PORTS = {"ws": 80, "wss": 443}
 
 
 def check_name(name: str) -> str:
@@ -38,13 +41,13 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str, default_port: int = 0) -> "Address":
         found = re.fullmatch(
-            r"(?:\[([0-9A-Fa-f:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?)):(\d{1,5})", text, re.ASCII
+            r"(?:\[([0-9A-Fa-f:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::(\d{1,5}))?", text, re.ASCII
         )
-        if not found or not 0 < int(found[3]) < 65536:
+        if not found or not 0 < (port := int(found[3] or default_port)) < 65536:
             raise ValueError(f"{text[:80]!r} is not an address; write HOST:PORT, such as ed.example.org:8883")
-        return cls(found[1] or found[2], int(found[3]))
+        return cls(found[1] or found[2], port)
 
     @property
     def is_wildcard(self) -> bool:
@@ -53,6 +56,36 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Endpoint(NamedTuple):
+    """Where a broker is dialled: HOST:PORT, or the URL of a WebSocket that carries the same TLS."""
+
+    address: Address
+    scheme: str = ""
+    path: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Endpoint":
+        if "://" not in text:
+            return cls(Address.parse(text))
+        found = re.fullmatch(r"(?i:(wss?))://([^/]+)(/[\w./~%-]{0,200})?", text, re.ASCII)
+        with suppress(ValueError):
+            if found:
+                scheme = found[1].lower()
+                return cls(Address.parse(found[2], _WEB_PORTS[scheme]), scheme, found[3] or "/")
+        raise ValueError(
+            "this is not a WebSocket's address; write wss://HOST[:PORT]/PATH, with no password or query, "
+            "such as wss://ed.example.org/wardmesh"
+        )
+
+    @property
+    def authority(self) -> str:
+        """As in a URL, which leaves out its scheme's usual port."""
+        return str(self.address).removesuffix(f":{_WEB_PORTS.get(self.scheme)}")
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}{self.path}" if self.scheme else str(self.address)
 
 
 class Channel(NamedTuple):

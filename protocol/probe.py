@@ -3,18 +3,20 @@
 import asyncio
 import ssl
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
 import mqtt5
 
 from wardmesh.protocol.broker.session import CLOCK_PROPERTY, decode
-from wardmesh.protocol.errors import Malformed, SetupError
+from wardmesh.protocol.errors import Malformed
 from wardmesh.protocol.identity.keys import Identity
 from wardmesh.protocol.identity.roster import Roster
-from wardmesh.protocol.names import Address
+from wardmesh.protocol.rate_limits import CpuLimiter
 from wardmesh.protocol.transport import tls
-from wardmesh.protocol.transport.tls import Cause, Stage, explain
+from wardmesh.protocol.transport.causes import Cause, Stage, explain
+from wardmesh.protocol.transport.dialer import dial
+from wardmesh.protocol.transport.proxy import Proxy
 
 
 @dataclass(frozen=True)
@@ -23,33 +25,37 @@ class Diagnosis:
     message: str
     clock_offset_s: float | None = None
     """How far the broker's clock is ahead of ours. Mosquitto does not tell; heartbeats do."""
+    steps: tuple[str, ...] = ()
+    """The proxy, outer TLS and WebSocket that were passed, in words."""
 
     @property
     def ok(self) -> bool:
         return self.cause is None
 
 
-async def probe(identity: Identity, roster: Roster, host: str, timeout_s: float = 5.0) -> Diagnosis:
+async def probe(
+    identity: Identity, roster: Roster, host: str, timeout_s: float = 5.0, proxy: Proxy | None = None
+) -> Diagnosis:
     """Whether each side accepts the other's key at the broker of `host`, dialled as its card says.
 
     For a member that others host, probe each of `roster.brokers_of(member)`.
     """
-    listen = roster[host].listen
-    if not listen:
-        raise SetupError(f"{host} has no broker; try those of {' and '.join(roster[host].hosts)}")
-    address = Address.parse(listen)
+    endpoint, proxy = roster[host].endpoint, proxy and proxy.towards(host)
     context, stage = tls.context(identity, roster, server=False), Stage.DIAL
+    steps: list[str] = []
     try:
-        async with asyncio.timeout(timeout_s):
-            plain = await tls.dial(address)
+        async with AsyncExitStack() as tunnel:
+            plain = await tunnel.enter_async_context(dial(endpoint, proxy, CpuLimiter(), timeout_s, steps))
             stage = Stage.HANDSHAKE
-            with await tls.handshake(plain, context, roster, host) as secured:
-                stage = Stage.CONNECT
-                answer = await _request_connack(secured)
+            async with asyncio.timeout(timeout_s):
+                with await tls.handshake(plain, context, roster, host) as secured:
+                    stage = Stage.CONNECT
+                    answer = await _request_connack(secured)
     except OSError as error:
-        cause = explain(error, stage, identity)
-        return Diagnosis(cause, cause.message(host, address))
-    return Diagnosis(None, f"{host} at {address}: each side accepts the other's key", _clock_offset(answer))
+        failure = explain(error, stage, identity)
+        return Diagnosis(failure.cause, failure.message(host, endpoint), steps=tuple(steps))
+    message = f"{host} at {endpoint}: each side accepts the other's key"
+    return Diagnosis(None, message, _clock_offset(answer), tuple(steps))
 
 
 async def _request_connack(secured: ssl.SSLSocket) -> bytes:

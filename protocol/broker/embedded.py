@@ -5,6 +5,7 @@ import logging
 import socket
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from wardmesh.protocol.broker.session import Session
@@ -15,11 +16,13 @@ from wardmesh.protocol.identity.roster import Card
 from wardmesh.protocol.names import Address
 from wardmesh.protocol.rate_limits import CpuLimiter, RateLimitedLog
 from wardmesh.protocol.tasks import cancel
-from wardmesh.protocol.transport import tls
+from wardmesh.protocol.transport import tls, tunnel, websocket
 
 MAX_HANDSHAKES = 128
 """Connections that have not yet finished TLS and CONNECT."""
 _HANDSHAKE_CPU_S = 0.3e-3
+BEHIND_WEB_SERVER = Address("127.0.0.1", 8880)
+"""Where a member with a wss:// address listens by default, for its web server alone."""
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +48,7 @@ class Broker:
         self._tls = tls.context(identity, acl.roster, server=True)
         self._connections: dict[asyncio.Task[None], _Connection] = {}
         self._limiters: defaultdict[str, CpuLimiter] = defaultdict(CpuLimiter)
+        self._strangers = CpuLimiter()
         self._log = RateLimitedLog(log)
 
     def update(self, identity: Identity, acl: Acl) -> None:
@@ -62,11 +66,10 @@ class Broker:
 
     async def serve(self, listener: socket.socket) -> None:
         """Until cancelled."""
-        limiter = CpuLimiter()
         try:
             while True:
                 await self._accept(listener)
-                await asyncio.sleep(limiter.charge(_HANDSHAKE_CPU_S))  # limits a flood of handshakes
+                await asyncio.sleep(self._strangers.charge(_HANDSHAKE_CPU_S))  # limits a flood of handshakes
         finally:
             await cancel(self._connections)
 
@@ -77,6 +80,8 @@ class Broker:
             self._log.warn("accept", f"the broker cannot accept a connection: {error.strerror}")
             await asyncio.sleep(0.1)
             return
+        with suppress(OSError):  # it may be closed already
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # If full, close the oldest handshake of the busiest address, so that idle sockets lock no member out.
         waiting = {t: c.origin for t, c in self._connections.items() if not (c.member or t.cancelling())}
         if len(waiting) >= MAX_HANDSHAKES + len(self.retained.acl.roster):
@@ -89,11 +94,25 @@ class Broker:
         task.add_done_callback(lambda _: plain.close())  # in case the task is cancelled before it starts
 
     async def _serve_connection(self, accepted: socket.socket, connection: _Connection) -> None:
+        """A member with a WebSocket's address also takes bare TLS, from peers that hold its earlier card."""
+
+        def charge(cpu_s: float) -> float:
+            return (self._limiters[connection.member] if connection.member else self._strangers).charge(cpu_s)
+
+        acl = self.retained.acl
+        with suppress(OSError):
+            if not acl.roster[acl.host].endpoint.scheme or await websocket.starts_tls(accepted):
+                return await self._serve_tls(accepted, connection)
+            async with tunnel.opened(accepted) as outer:
+                stream, connection.origin = await websocket.accept(outer, connection.origin, charge)
+                async with tunnel.as_socket(stream) as inner:
+                    await self._serve_tls(inner, connection)
+
+    async def _serve_tls(self, accepted: socket.socket, connection: _Connection) -> None:
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(limit=256 << 10)
         protocol = asyncio.StreamReaderProtocol(reader)
         plain = socket.socket(fileno=accepted.detach())  # from here on it is the loop's to close
         try:
-            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             transport, _ = await loop.connect_accepted_socket(
                 lambda: protocol, plain, ssl=self._tls, ssl_handshake_timeout=tls.HANDSHAKE_S
             )
@@ -134,9 +153,9 @@ def bind_address(card: Card, bind: str | None) -> Address:
     """By default the card's port: on loopback if the card says so, else on every interface."""
     if bind:
         return Address.parse(bind)
-    if not card.listen:
-        raise SetupError(f"{card.name} is hosted by other members, and has no broker of its own")
-    host, port = Address.parse(card.listen)
+    if card.endpoint.scheme == "wss":
+        return BEHIND_WEB_SERVER
+    host, port = card.endpoint.address
     if host == "localhost":
         return Address("127.0.0.1", port)
     if host.startswith("127.") or host == "::1":

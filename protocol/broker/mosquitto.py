@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wardmesh.protocol.broker.embedded import MAX_HANDSHAKES, bind_address, listen
+from wardmesh.protocol.broker.gateway import serve_gateway
 from wardmesh.protocol.broker.session import MAX_KEEPALIVE_S
 from wardmesh.protocol.broker.topics import Acl, readable
 from wardmesh.protocol.errors import SetupError
@@ -23,6 +24,7 @@ from wardmesh.protocol.identity.roster import Roster
 from wardmesh.protocol.messages.envelope import Terms
 from wardmesh.protocol.names import Address
 from wardmesh.protocol.rate_limits import RateLimitedLog
+from wardmesh.protocol.tasks import cancel
 
 CONFIG_FILE = "mosquitto.conf"
 
@@ -38,11 +40,22 @@ class MosquittoConfig:
     roster: Roster
     terms: Terms
     bind: str | None = None
-    """As in `MeshSettings`."""
+    mosquitto: str | None = None
+    """Both as in `MeshSettings`."""
+
+    @property
+    def gateway(self) -> Address | None:
+        """Where WebSockets come in, if the card has such an address. Mosquitto then stands behind that."""
+        card = self.roster[self.identity.name]
+        return bind_address(card, self.bind) if card.endpoint.scheme else None
 
     @property
     def address(self) -> Address:
-        return bind_address(self.roster[self.identity.name], self.bind)
+        if not self.gateway:
+            return bind_address(self.roster[self.identity.name], self.bind)
+        if not self.mosquitto or Address.parse(self.mosquitto) == self.gateway:
+            raise SetupError(f"WebSockets come in at {self.gateway}; give `mosquitto` another port")
+        return Address.parse(self.mosquitto)
 
     def files(self, seen_at: Path, acl_plugin: str | None = None) -> dict[str, str]:
         """Each file's text by name, for a Mosquitto that finds the files in the folder `seen_at`."""
@@ -109,11 +122,16 @@ async def run_mosquitto(folder: Path, load: Callable[[], MosquittoConfig], poll_
     setup, sparse = load(), RateLimitedLog(log)
     listen(setup.address).close()  # a taken port gets a clear message, rather than endless restarts
     while True:
-        running = setup.files(Path())
+        running = setup.files(Path()), setup.gateway
+        gateways = (
+            [asyncio.create_task(serve_gateway(listen(setup.gateway), setup.address))]
+            if setup.gateway
+            else []
+        )
         process = _start(program, folder, setup)
         log.info("Mosquitto is listening on %s; members: %d", setup.address, len(setup.roster))
         try:
-            while process.poll() is None and setup.files(Path()) == running:
+            while process.poll() is None and (setup.files(Path()), setup.gateway) == running:
                 await asyncio.sleep(poll_s)
                 try:
                     setup = load()
@@ -124,6 +142,7 @@ async def run_mosquitto(folder: Path, load: Callable[[], MosquittoConfig], poll_
         finally:
             process.kill()  # it keeps nothing on disk
             process.wait()
+            await cancel(gateways)
 
 
 def _program() -> str | None:

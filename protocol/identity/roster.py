@@ -19,7 +19,7 @@ from cryptography.x509.oid import NameOID
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
 from wardmesh.protocol.errors import SetupError
-from wardmesh.protocol.names import Address, check_name
+from wardmesh.protocol.names import Endpoint, check_name
 
 MAX_MEMBERS = 256
 _MAX_CARD_BYTES = 64 << 10
@@ -73,7 +73,7 @@ class Card(BaseModel, frozen=True, extra="forbid"):
     """What a member hands to the others. Its addresses are not signed: a hospital may edit them."""
 
     name: Name
-    listen: Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))] | None = None
+    listen: Annotated[str, AfterValidator(lambda text: str(Endpoint.parse(text)))] | None = None
     """The address at which the others dial its broker."""
     hosts: tuple[Name, ...] = Field((), max_length=8)
     """For a member that accepts no connection: the members on whose brokers it publishes."""
@@ -83,7 +83,7 @@ class Card(BaseModel, frozen=True, extra="forbid"):
     @model_validator(mode="after")
     def _check_route_and_keys(self) -> Self:
         if bool(self.listen) == bool(self.hosts):
-            raise ValueError("give either listen (HOST:PORT) or hosts (two or more members), and not both")
+            raise ValueError("give either listen (an address) or hosts (two or more members), and not both")
         if self.hosts and (len(set(self.hosts)) < max(2, len(self.hosts)) or self.name in self.hosts):
             raise ValueError("hosts must name two or more other members, once each, so that one may fail")
         for key in self.keys:
@@ -98,6 +98,12 @@ class Card(BaseModel, frozen=True, extra="forbid"):
         if not all(key.signed(bytes.fromhex(key.signature), content) for key in self.keys):
             raise ValueError(f"the keys were altered after signing; ask {self.name} for its card again")
         return self
+
+    @property
+    def endpoint(self) -> Endpoint:
+        if not self.listen:
+            raise SetupError(f"{self.name} has no broker: {' and '.join(self.hosts)} carry its messages")
+        return Endpoint.parse(self.listen)
 
     @property
     def brokers(self) -> tuple[str, ...]:

@@ -6,20 +6,25 @@ import random
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
 from wardmesh.protocol.errors import Dropped
 from wardmesh.protocol.identity.keys import Identity
 from wardmesh.protocol.identity.roster import Roster
-from wardmesh.protocol.names import Address
+from wardmesh.protocol.names import Endpoint
 from wardmesh.protocol.rate_limits import CpuLimiter, RateLimitedLog
 from wardmesh.protocol.tasks import race, within
 from wardmesh.protocol.transport import tls
+from wardmesh.protocol.transport.causes import Cause, Failure, Stage, explain
 from wardmesh.protocol.transport.client import MqttClient
-from wardmesh.protocol.transport.tls import Cause, Stage, explain
+from wardmesh.protocol.transport.dialer import dial
+from wardmesh.protocol.transport.proxy import Proxy
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.05, 1.5
+LONGEST_WEB_RETRY_S = 10.0
+"""Proxies and web servers log each attempt, and may block a client that makes many."""
 SHORT_ATTEMPT_S = 3.0
 QUIET_OUTAGE_S = 5.0
 """A peer that is only starting or restarting is not worth a warning."""
@@ -33,7 +38,8 @@ class Route:
     """A link's settings. The link is replaced when they change."""
 
     host: str
-    address: Address
+    endpoint: Endpoint
+    proxy: Proxy | None
     keys: tuple[bytes, ...]
     """The ids of our active key and of the keys pinned for the host."""
     filters: tuple[str, ...]
@@ -60,7 +66,7 @@ class Link:
     def __init__(self, route: Route, context: LinkContext) -> None:
         self.route = route
         self.connected = False
-        self._failure: Cause | None = None
+        self._failure: Failure | None = None
         self._context = context
         self._stage = Stage.DIAL
         self._limiter, self._log = CpuLimiter(), RateLimitedLog(log)
@@ -73,7 +79,7 @@ class Link:
 
     @property
     def problem(self) -> str | None:
-        return self._failure and self._failure.message(self.route.host, self.route.address)
+        return self._failure and self._failure.message(self.route.host, self.route.endpoint)
 
     def publish(self, topic: str) -> None:
         """Send the topic's latest value, after those that already wait."""
@@ -89,21 +95,23 @@ class Link:
 
     async def run(self) -> None:
         retry_s = FIRST_RETRY_S
+        longest_s = LONGEST_WEB_RETRY_S if self.route.proxy or self.route.endpoint.scheme else LONGEST_RETRY_S
         while True:
             started = time.monotonic()
             try:
-                await self._connect()
+                async with AsyncExitStack() as tunnels:
+                    await self._connect(tunnels)
             except Exception as error:  # a bad broker can make the client raise anything
                 self._fail(error)
             # Only a connection that lasted resets the wait: a proxy may accept and close for hours.
             if self._stage is Stage.LINKED and time.monotonic() - started > LONGEST_RETRY_S:
                 retry_s = FIRST_RETRY_S
             await asyncio.sleep(retry_s * random.uniform(0.5, 1))
-            retry_s = min(1.4 * retry_s, LONGEST_RETRY_S)
+            retry_s = min(1.4 * retry_s, longest_s)
 
-    async def _connect(self) -> None:
+    async def _connect(self, tunnels: AsyncExitStack) -> None:
         identity, roster, context = self._context.credentials()
-        secured = await self._handshake(context, roster)
+        secured = await self._handshake(context, roster, tunnels)
         self._stage = Stage.CONNECT
         name, on_message = identity.name, partial(self._context.on_message, self.route.host)
         client = MqttClient(secured, name, self.route.max_packet_bytes, self._limiter, on_message)
@@ -115,14 +123,17 @@ class Link:
             client.close()
             self.connected = False
 
-    async def _handshake(self, context: ssl.SSLContext, roster: Roster) -> ssl.SSLSocket:
+    async def _handshake(
+        self, context: ssl.SSLContext, roster: Roster, tunnels: AsyncExitStack
+    ) -> ssl.SSLSocket:
         """The first attempt is long, for a busy broker. Short ones run beside it, in case it is stuck."""
         attempts: list[asyncio.Task[ssl.SSLSocket]] = []
         try:
             async with asyncio.timeout(tls.HANDSHAKE_S):
                 while True:
                     self._stage = Stage.DIAL
-                    plain = await tls.dial(self.route.address)
+                    dialled = dial(self.route.endpoint, self.route.proxy, self._limiter)
+                    plain = await tunnels.enter_async_context(dialled)
                     self._stage = Stage.HANDSHAKE
                     handshake = tls.handshake(plain, context, roster, self.route.host)
                     attempts.append(asyncio.create_task(handshake))
@@ -140,7 +151,7 @@ class Link:
     async def _use(self, client: MqttClient) -> None:
         if self._logged:
             self._logged = None
-            log.info("connected to %s at %s", self.route.host, self.route.address)
+            log.info("connected to %s at %s", self.route.host, self.route.endpoint)
         self._stage, self.connected, self._failure = Stage.LINKED, True, None
         self._context.on_change()
         # Neither an acknowledgement nor the broker's memory is trusted, so everything is published again.
@@ -194,9 +205,9 @@ class Link:
             self._context.on_change()
         if self._stage is Stage.LINKED:
             self._down_since = time.monotonic()
-        if failure != self._logged and time.monotonic() - self._down_since > QUIET_OUTAGE_S:
-            self._logged = failure
-            self._log.warn(failure, f"no link to {self.problem}")
+        if failure.cause != self._logged and time.monotonic() - self._down_since > QUIET_OUTAGE_S:
+            self._logged = failure.cause
+            self._log.warn(failure.cause, f"no link to {self.problem}")
 
 
 async def _answered(request: Awaitable[object], timeout_s: float) -> bool:

@@ -6,6 +6,7 @@ import multiprocessing
 import socket
 import ssl
 from contextlib import suppress
+from dataclasses import replace
 
 import mqtt5
 import psutil
@@ -64,7 +65,7 @@ class Mosquitto(Served):
 
     async def change(self, roster):
         before = self.process
-        self.setup = MosquittoConfig(self.setup.identity, roster, self.setup.terms)
+        self.setup = replace(self.setup, roster=roster)
         await self.ready(lambda: not before.is_running())
 
     async def __aexit__(self, *_):

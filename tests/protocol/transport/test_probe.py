@@ -8,7 +8,7 @@ from tests.protocol.proxy import Proxy
 from wardmesh.protocol.identity.keys import Identity
 from wardmesh.protocol.identity.roster import Roster
 from wardmesh.protocol.probe import probe
-from wardmesh.protocol.transport.tls import Cause
+from wardmesh.protocol.transport.causes import Cause
 
 
 async def cause(consortium, name, host, roster=None, timeout_s=60):
