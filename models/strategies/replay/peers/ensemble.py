@@ -56,9 +56,9 @@ class Ensemble:
         """The peers' together. They depend on the releases alone, so a release of ours may use them."""
         return pooled_shares([peer for _, peer in sorted(self.peers.items())]) if self.peers else None
 
-    def add(self, name: str, release: Release) -> bool:
+    def add(self, name: str, release: Release, members: int = 1) -> bool:
         """Hold a peer's latest release, and say whether it differs from the last."""
-        peer, held = PeerRelease(release, self._encoding), self.peers.get(name)
+        peer, held = PeerRelease(release, self._encoding, members), self.peers.get(name)
         if held and held.digest == peer.digest:
             return False
         self.peers[name], self._panel, self._cached, self.training_due = peer, None, None, True
@@ -100,6 +100,12 @@ class Ensemble:
         if (consensus := self._consensus(local)) and self._panel:
             found |= zip(self._panel[0], (consensus.shares * self._trust(consensus)).tolist(), strict=True)
         return found
+
+    def belief(self, local: LocalLearner, name: str) -> float:
+        """How far our own patients bear a release out, from 0 to 1."""
+        if (consensus := self._consensus(local)) and self._panel and name in self._panel[0]:
+            return float(consensus.credibility[self._panel[0].index(name)]) * self._trust(consensus)
+        return 1.0
 
     def _trust(self, consensus: Consensus) -> float:
         return (self._track + consensus.expected).trust

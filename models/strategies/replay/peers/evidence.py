@@ -51,6 +51,8 @@ class PeerRelease:
 
     release: Release
     encoding: Encoding
+    members: int = 1
+    """Whose records it sums, which under joint noise is many."""
 
     @cached_property
     def digest(self) -> bytes:
@@ -108,10 +110,17 @@ class PeerRelease:
         return places(self.encoding.feature_keys, self.release.encoding.feature_keys)
 
 
+def caps(peers: Sequence[PeerRelease], claims: Floats, medians: float, *ours: float) -> Floats:
+    """For each release: so many times the median member's claim, for each member that it sums."""
+    members = np.array([peer.members for peer in peers])
+    median = np.quantile([*ours, *np.repeat(claims / members, members)], 0.5, method="lower")
+    return np.asarray(medians * median * members, np.float32)
+
+
 def pooled_shares(peers: Sequence[PeerRelease]) -> Shares:
     """No peer counts for much more than the median one, whatever precision it claims."""
     precisions = np.array([peer.shares.precisions[-1] for peer in peers]) + np.float32(1e-9)
-    weights = np.minimum(1, _CAP_MEDIANS * np.quantile(precisions, 0.5, method="lower") / precisions)
+    weights = np.minimum(1, caps(peers, precisions, _CAP_MEDIANS) / precisions)
     return reduce(add, (peer.shares * weight for peer, weight in zip(peers, weights, strict=True)))
 
 
@@ -133,7 +142,7 @@ class Panel:
             for alike in zip(*(peer.readings for peer in peers), strict=True)
         ]
         worth = readings[-1].worth.mean(axis=1)
-        worth = worth.clip(max=_CAP_MEDIANS * np.median(worth))
+        worth = worth.clip(max=caps(peers, worth, _CAP_MEDIANS))
         counts = np.ceil(_sample_rows(encoding) * worth / worth.sum()).astype(int)
         values = np.vstack([peer.sample(count, rng) for peer, count in zip(peers, counts, strict=True)])
         if INDEPENDENT:

@@ -21,7 +21,7 @@ from wardmesh.models.glm.curvature import Posterior
 from wardmesh.models.glm.laplace import discount
 from wardmesh.models.glm.logistic import line_derivatives, probabilities_of, scores_of
 from wardmesh.models.strategies.replay.local.memory import MainEffects
-from wardmesh.models.strategies.replay.peers.evidence import Evidence
+from wardmesh.models.strategies.replay.peers.evidence import Evidence, caps
 from wardmesh.models.strategies.replay.release.readings import Reading
 
 _CAP_MEDIANS, _LEAST_CAP = 2, 1000  # a peer counts as so many median members at most, or so many records
@@ -66,6 +66,7 @@ class Consensus:
     evidence: Evidence
     reading: Reading
     """Each peer's, with the worth that it is given."""
+    credibility: Floats  # each peer's, from 0 to 1
     advice: Floats
     shares: Floats  # each peer's part of all the records that count, ours included
     expected: TrackRecord
@@ -77,11 +78,12 @@ class Consensus:
         readings = evidence.panel.readings
         claimed = readings[-1].worth.max(axis=1)
         # The cap rests on the median, which no minority can move.
-        cap = max(_CAP_MEDIANS * np.quantile([ours.records, *claimed], 0.5, method="lower"), _LEAST_CAP)
-        readings = [each * np.minimum(1, np.float32(cap) / claimed)[:, None] for each in readings]
+        cap = caps(evidence.panel.peers, claimed, _CAP_MEDIANS, ours.records).clip(_LEAST_CAP)
+        readings = [each * np.minimum(1, cap / claimed)[:, None] for each in readings]
         reading = _longest_unchanged(evidence, readings)
+        credibility = _credibility(ours, evidence, reading)
         if TESTS:
-            reading = reading * _credibility(ours, evidence, reading)[:, None]
+            reading = reading * credibility[:, None]
         # Where our records call for far larger weights than a head's prior allows, every head is too shrunk.
         reading = reading * min(1.0, ours.precision / _USUAL_PRECISION) ** _SHRINKAGE_POWER
         theirs = evidence.likelihood(reading)
@@ -90,7 +92,7 @@ class Consensus:
         slope = float((ours.curvature.scatter * (ours.covariance - joint.covariance())).sum())
         expected = TrackRecord(slope, ours.curvature_along(advice))
         shares = worth / (ours.records + worth.sum() + 1e-9)
-        return cls(evidence, reading, _calibrated(advice, ours), shares, expected)
+        return cls(evidence, reading, credibility, _calibrated(advice, ours), shares, expected)
 
 
 def _longest_unchanged(evidence: Evidence, readings: list[Reading]) -> Reading:

@@ -106,9 +106,9 @@ class Inquiry:
         return replace(self._plan[0], shares=self._shares.cells, head=head)
 
     def take(self, question: Question, noised: Noised) -> None:
-        """`question` is the one that was answered: that of `ask`, or one with another head and shares."""
+        """`question` is the one that was answered: that of `ask`, or one that a peer has framed."""
         totals, cells = self._totals, self._cells
-        del self._plan[0]
+        del self._plan[:1]
         if question.kind == "counts":
             self._take_counts(*Shares.of_counts(cells, noised))
         elif question.kind == "repeats":
