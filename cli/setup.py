@@ -26,7 +26,8 @@ def init(
     schema: Annotated[Path, Option(metavar="FILE", help="The schema that the consortium agreed on.")],
     mapping: MappingFile = None,
     listen: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Where the others dial this node.")
+        str | None,
+        Option(metavar="ADDRESS", help="Where the others dial this node: HOST:PORT, or wss://HOST/PATH."),
     ] = None,
     host: Annotated[
         list[str] | None,
@@ -49,11 +50,17 @@ def init(
     mosquitto: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Use the Mosquitto there, which `wardmesh broker` runs.")
     ] = None,
+    proxy: Annotated[
+        str | None,
+        Option(metavar="URL", help="Dial the others through this proxy: http://[USER@]HOST:PORT."),
+    ] = None,
 ) -> None:
     """Make a node's folder: its keys, node.toml, and a card for the other members."""
     from wardmesh.models.registry import require_strategy
     from wardmesh.node.admin.founding import found
+    from wardmesh.node.admin.routes import next_steps
     from wardmesh.node.setup.configuration import require_reviewed
+    from wardmesh.node.setup.proxy import split_password
     from wardmesh.node.setup.settings import DEFAULT_LONGEST_WINDOW, Consortium, NodeConfig
     from wardmesh.streams.documents import validate
     from wardmesh.streams.schema import Schema
@@ -66,20 +73,34 @@ def init(
     agreed = Schema.load(schema)
     require_reviewed(agreed, schema)
     require_strategy(strategy)
+    proxy_settings, password = split_password(proxy) if proxy else (None, None)
     settings = {
         "name": name,
         "bind": bind,
         "mosquitto": mosquitto,
+        "proxy": proxy_settings,
         "privacy": {"epsilon": epsilon, "distinct_patients": distinct_patients},
         "windows": {"release_every": release_every} if release_every else {"longest": DEFAULT_LONGEST_WINDOW},
     }
     config = validate(NodeConfig, settings, "the options")
     consortium = Consortium(name=agreed.name, strategy=strategy)
-    card = found(folder, config, consortium, agreed, listen=listen, hosts=host or (), mapping=mapping)
+    card = found(
+        folder,
+        config,
+        consortium,
+        agreed,
+        listen=listen,
+        hosts=host or (),
+        mapping=mapping,
+        proxy_password=password,
+    )
     print(f"Made {folder}. Send {folder / 'card.toml'} to the other members.")
     print(f"Fingerprint: {card.fingerprint}")
+    setup = load_setup(folder)
+    for step in next_steps(setup):
+        print(step, file=sys.stderr)
     try:
-        load_setup(folder).require_patients()
+        setup.require_patients()
     except InputError as error:
         print(f"Before it can run: {error}", file=sys.stderr)
 

@@ -70,7 +70,7 @@ class Daemon:
             identity=setup.identity(),
             roster=setup.roster,
             terms=self.worker.engine.terms,
-            settings=MeshSettings(bind=config.bind, mosquitto=config.mosquitto),
+            settings=MeshSettings(bind=config.bind, mosquitto=config.mosquitto, proxy=setup.proxy()),
             held=held.by_channel(self.worker.engine.database),
             about=self.updater.about.model_dump(mode="json"),
         )

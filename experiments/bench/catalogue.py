@@ -70,6 +70,7 @@ BENCHMARKS = {
     "inbox": Benchmark("costs.ingestion:inbox", _DATA, "5 million rows through a daemon's inbox."),
     "prepare": Benchmark("costs.ingestion:prepare", "seeds", "`prepare mimic` at MIMIC's full size."),
     "serving": Benchmark("costs.serving:run", _DATA, "The latency of a prediction, idle and in training."),
+    "routes": Benchmark("costs.routes:run", "seeds", "A link through Squid and nginx, beside a direct one."),
     "faults": Benchmark(
         "faults.scenarios:run",
         "seed only cache",

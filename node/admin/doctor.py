@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from wardmesh.models.registry import strategy_named
+from wardmesh.node.admin.routes import check_proxy, probe_all
 from wardmesh.node.live import Live, PeerLink
 from wardmesh.node.runtime.sources import sources_of
 from wardmesh.node.setup.configuration import Setup, require_reviewed
@@ -21,8 +22,6 @@ from wardmesh.node.store.database import require_fit
 from wardmesh.node.store.sharing.windows import latest_sizes
 from wardmesh.protocol.broker.embedded import bind_address, listen
 from wardmesh.protocol.errors import SetupError
-from wardmesh.protocol.names import Address
-from wardmesh.protocol.probe import Diagnosis, probe
 from wardmesh.streams.documents import spell_duration
 from wardmesh.streams.errors import InputError
 
@@ -49,8 +48,8 @@ def examine(path: Path) -> Iterator[Finding]:
         yield Finding("settings", False, str(error))
         return
     findings = {}
-    for check in (_settings, _keys, _certificates, _database, _disk, _clock, _port, _addresses):
-        subject = check.__name__.lstrip("_")
+    for check in (_settings, _keys, _certificates, _database, _disk, _clock, _port, _addresses, check_proxy):
+        subject = check.__name__.rpartition("_")[2]
         try:
             findings[subject] = Finding(subject, True, check(setup))
         except (InputError, SetupError, OSError) as error:
@@ -154,7 +153,7 @@ def _port(setup: Setup) -> str:
 
 def _addresses(setup: Setup) -> str:
     for card in setup.roster:
-        if card.listen and Address.parse(card.listen).is_wildcard:
+        if card.listen and card.endpoint.address.is_wildcard:
             raise InputError(
                 f"the card of {card.name} says {card.listen}, which no other machine can dial; its `listen` "
                 "must be that hospital's host name, in card.toml and in each peer's consortium.toml"
@@ -181,7 +180,7 @@ def _mesh(setup: Setup, live: Live | None) -> Iterator[Finding]:
     roster, own = setup.roster, setup.card.name
     if len(roster) == 1:
         yield Finding("roster", False, "it has no peer, so this node learns alone; see `wardmesh roster add`")
-    answers = asyncio.run(_probe_all(setup))
+    answers = asyncio.run(probe_all(setup))
     if own in answers and (live or setup.config.mosquitto):
         yield Finding("our card's address", answers[own].ok, answers[own].message)
     for name in (name for name in roster.names if name != own):
@@ -202,9 +201,3 @@ def _mesh(setup: Setup, live: Live | None) -> Iterator[Finding]:
                 f"clock of {name}", False, f"it differs from ours by {offset:+.0f} s; set both, with NTP"
             )
         yield from (Finding(f"terms of {name}", False, each) for each in link.differences)
-
-
-async def _probe_all(setup: Setup) -> dict[str, Diagnosis]:
-    identity, roster = setup.identity(), setup.roster
-    hosts = [card.name for card in roster if card.listen]
-    return dict(zip(hosts, await asyncio.gather(*(probe(identity, roster, h) for h in hosts)), strict=True))

@@ -11,6 +11,7 @@ import tomlkit
 
 from wardmesh.node.admin.membership import save_consortium
 from wardmesh.node.setup.folder import Folder
+from wardmesh.node.setup.proxy import PASSWORD_FILE
 from wardmesh.node.setup.settings import Consortium, NodeConfig
 from wardmesh.node.store import audit, tables
 from wardmesh.node.store.database import create, require_fit
@@ -18,7 +19,6 @@ from wardmesh.node.store.sharing import journal
 from wardmesh.node.web.access import tokens
 from wardmesh.protocol.identity.keys import Identity, write_private
 from wardmesh.protocol.identity.roster import Card
-from wardmesh.protocol.names import Address
 from wardmesh.streams.documents import spell_duration
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.mapping.fitting import load_mapping
@@ -27,6 +27,7 @@ from wardmesh.streams.schema import Schema
 _NOTES = {
     "bind": "where the broker listens; the others dial the address in card.toml",
     "mosquitto": "where this node dials its own broker, which `wardmesh broker` runs",
+    "direct": "members that are dialled without the proxy",
     "epsilon": "for each patient, over this node's whole life",
     "distinct_patients": "true declares that no patient ever appears twice",
     "approve_releases": "true holds each release for `wardmesh releases approve`",
@@ -48,6 +49,7 @@ def found(
     listen: str | None,
     hosts: Sequence[str] = (),
     mapping: Path | None = None,
+    proxy_password: str | None = None,
 ) -> Card:
     """Write keys, settings and an empty store to `path`, or leave it as it was."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
@@ -57,7 +59,7 @@ def found(
     with tempfile.TemporaryDirectory() as scratch:
         # Whatever can be refused is refused here, before the folder exists.
         card = Identity.create(Path(scratch), config.name).card(listen, hosts)
-        if listen and Address.parse(listen).is_wildcard:
+        if listen and card.endpoint.address.is_wildcard:
             raise InputError(
                 f"--listen {listen}: the others would dial themselves; give this machine's host name. "
                 "The node listens on every interface unless --bind says otherwise"
@@ -67,6 +69,8 @@ def found(
         folder = Folder(path)
         shutil.copy(Folder(scratch).key, folder.key)
     write_private(folder.hash_key, secrets.token_hex(32))
+    if proxy_password is not None:
+        write_private(path / PASSWORD_FILE, proxy_password)
     tokens(folder)
     if not config.replay:
         config = config.model_copy(update={"http": config.http.with_stable_port()})

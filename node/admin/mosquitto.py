@@ -17,7 +17,12 @@ log = logging.getLogger(__name__)
 
 
 def write(path: Path, target: Path) -> Path:
-    return mosquitto.write_config(target, _load(path))
+    if (config := _load(path)).gateway:
+        raise InputError(
+            "this member has a WebSocket's address, which Mosquitto's files alone cannot serve; run "
+            "`wardmesh broker` without --write"
+        )
+    return mosquitto.write_config(target, config)
 
 
 def run(path: Path) -> None:
@@ -50,4 +55,5 @@ def _load(path: Path) -> mosquitto.MosquittoConfig:
             f'{setup.folder.config}: this node uses no Mosquitto; set mosquitto = "HOST:PORT" at the top, to '
             "where the node can dial it"
         )
-    return mosquitto.MosquittoConfig(setup.identity(), setup.roster, setup.terms(), setup.config.bind)
+    bind, own = setup.config.bind, setup.config.mosquitto
+    return mosquitto.MosquittoConfig(setup.identity(), setup.roster, setup.terms(), bind, own)

@@ -10,6 +10,7 @@ from wardmesh.node.setup.folder import Folder, roster_of
 from wardmesh.node.setup.settings import Consortium, NodeConfig
 from wardmesh.protocol.identity.keys import Identity
 from wardmesh.protocol.identity.roster import Card, Roster
+from wardmesh.protocol.mesh import Proxy
 from wardmesh.protocol.messages.envelope import MAX_MESSAGE_BYTES, Terms
 from wardmesh.streams.documents import load_toml
 from wardmesh.streams.errors import InputError
@@ -68,6 +69,9 @@ class Setup:
 
     def identity(self) -> Identity:
         return Identity.load(self.folder.path)
+
+    def proxy(self) -> Proxy | None:
+        return self.config.proxy.open(self.folder.path) if self.config.proxy else None
 
     def terms(self) -> Terms:
         schema, strategy = self.schema, strategy_named(self.consortium.strategy)

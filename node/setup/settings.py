@@ -14,6 +14,7 @@ from pydantic import Field, model_validator
 from wardmesh.models.privacy import ledger
 from wardmesh.models.privacy.schedule import WindowRule
 from wardmesh.models.registry import DEFAULT_STRATEGY
+from wardmesh.node.setup.proxy import ProxySettings
 from wardmesh.protocol.identity.roster import Card
 from wardmesh.protocol.names import Address
 from wardmesh.streams.documents import Document, Duration, load_toml
@@ -192,6 +193,7 @@ class NodeConfig(Document):
     """Where the broker listens, if not at the address on the card."""
     mosquitto: str | None = None
     """Where this node dials its own Mosquitto, which then takes the embedded broker's place."""
+    proxy: ProxySettings | None = None
     privacy: Privacy = Privacy()
     windows: Windows = Windows()
     intake: IntakeSettings = IntakeSettings()
