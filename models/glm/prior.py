@@ -23,15 +23,15 @@ _MISSING_VARIANCE = 0.3  # that a value is missing tells less than most answers,
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """The precision diag(`ridge`) + Σ (v v' - u u') over the columns.
+    """The precision diag(`ridge`) + Σ (v v' - u u') over the runs of features.
 
-    Within one column u is `shared` and v is `imputed`. Outside it both are 0.
+    A run is a number's features, or any other one. Within it u is `shared` and v is `imputed`; outside, 0.
     """
 
     ridge: Floats
     shared: Floats
     imputed: Floats
-    columns: Indices  # each feature's, rising from 0
+    runs: Indices  # each feature's run, rising from 0
 
     @classmethod
     def independent(cls, ridge: Floats) -> Self:
@@ -42,41 +42,38 @@ class Prior:
         """With a variance of 1 for an ordinary weight, and for `further` features after the encoding's."""
         ramps = np.pad(encoding.ramps, (0, further))
         missing = np.pad([name == MISSING for _, name in encoding.feature_keys], (0, further))
-        columns = np.append(encoding.feature_columns, len(encoding.sizes) + np.arange(further))
+        # "Missing" follows each number's ramps, and ends their run.
+        runs = np.cumsum(~np.append(False, ramps[:-1])) - 1
         ridge = np.select([ramps, missing], [1 / (1 - _TREND), 1 / _MISSING_VARIANCE], 1).astype(np.float32)
-        shared = ramps * np.sqrt(
-            ridge * _TREND / (1 - _TREND + np.bincount(columns, ramps)[columns] * _TREND)
-        )
-        return cls(ridge, shared.astype(np.float32), np.zeros_like(ridge), columns)
+        shared = ramps * np.sqrt(ridge * _TREND / (1 - _TREND + np.bincount(runs, ramps)[runs] * _TREND))
+        return cls(ridge, shared.astype(np.float32), np.zeros_like(ridge), runs)
 
     def imputing(self, mean: Floats) -> Self:
         """`Prior.of` for records whose features have this mean, in which a missing number's ramps are 0."""
         ramps = self.shared > 0
         missing = np.append(False, ramps[:-1]) & ~ramps  # it follows a number's ramps
-        recorded = 1 - np.bincount(self.columns, mean * missing)[self.columns]
+        recorded = 1 - np.bincount(self.runs, mean * missing)[self.runs]
         imputed = missing - ramps * (mean / recorded.clip(1e-3)).clip(-1, 1)
         return replace(self, ridge=self.ridge * ~missing, imputed=imputed.astype(np.float32))
 
     def __mul__(self, precisions: Floats | float) -> Self:
-        """`precisions` is one number, or one for each feature that is the same within a column."""
+        """`precisions` is one number, or one for each feature that is the same within a run."""
         roots = precisions**0.5
-        return type(self)(self.ridge * precisions, self.shared * roots, self.imputed * roots, self.columns)
+        return type(self)(self.ridge * precisions, self.shared * roots, self.imputed * roots, self.runs)
 
     def __matmul__(self, weights: Floats) -> Floats:
         """Minus the log prior's gradient. The intercepts' is 0."""
-        slopes, starts = weights[:, 1:], np.flatnonzero(np.diff(self.columns, prepend=-1))
+        slopes, starts = weights[:, 1:], np.flatnonzero(np.diff(self.runs, prepend=-1))
         shared, imputed = (
-            each * np.add.reduceat(each * slopes, starts, axis=1)[:, self.columns]
+            each * np.add.reduceat(each * slopes, starts, axis=1)[:, self.runs]
             for each in (self.shared, self.imputed)
         )
         return np.hstack([np.zeros_like(weights[:, :1]), self.ridge * slopes + imputed - shared])
 
     def blocks(self, size: int) -> Floats:
         """(blocks, size, size). The last block's padding gets a ridge of 1, so that it can be factored."""
-        columns, shared, imputed = (
-            to_blocks(each, size) for each in (self.columns, self.shared, self.imputed)
-        )
+        runs, shared, imputed = (to_blocks(each, size) for each in (self.runs, self.shared, self.imputed))
         matrices = np.stack([imputed, shared], axis=2) @ np.stack([imputed, -shared], axis=1)
-        matrices *= columns[:, :, None] == columns[:, None, :]
+        matrices *= runs[:, :, None] == runs[:, None, :]
         np.einsum("bii->bi", matrices)[:] += to_blocks(self.ridge - 1, size) + 1
         return np.asarray(matrices)

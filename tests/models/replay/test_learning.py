@@ -17,7 +17,8 @@ from tests.models.replay.wards import (
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.glm.logistic import scores_of, variances_of
 from wardmesh.models.metrics import calibration_error
-from wardmesh.models.strategies.replay.local.memory import Expansion, LocalMemory
+from wardmesh.models.strategies.replay.expansion import Expansion
+from wardmesh.models.strategies.replay.local.memory import LocalMemory
 from wardmesh.models.strategy import RELEASED, Rejected
 from wardmesh.protocol.messages.codec import pack, unpack
 from wardmesh.streams.errors import InputError

@@ -18,8 +18,9 @@ from wardmesh.models.dsn_training import BATCH_ROWS, Lesson, train
 from wardmesh.models.encoding import Encoding, Floats, places
 from wardmesh.models.glm.logistic import carry_weights, class_scores, zero_weights
 from wardmesh.models.strategies.replay.columns import describe
+from wardmesh.models.strategies.replay.expansion import Expansion
 from wardmesh.models.strategies.replay.local.drift import ClassMoments
-from wardmesh.models.strategies.replay.local.memory import Expansion, LocalMemory
+from wardmesh.models.strategies.replay.local.memory import LocalMemory
 from wardmesh.models.strategies.replay.release.discriminator import Discriminator
 from wardmesh.models.strategies.replay.release.generator import RowNetwork
 from wardmesh.models.strategies.replay.release.moments import Cells, Moments

@@ -15,8 +15,8 @@ from typing import Self
 import numpy as np
 
 from wardmesh.models.classifier import State
-from wardmesh.models.encoding import Encoding, Floats, Indices, Key, places
-from wardmesh.models.glm.blocks import block_size, rows_to_blocks, times, to_blocks
+from wardmesh.models.encoding import Floats, Indices, places
+from wardmesh.models.glm.blocks import block_size, rows_to_blocks, to_blocks
 from wardmesh.models.glm.curvature import Curvature, Posterior, Sketch
 from wardmesh.models.glm.laplace import Likelihood, laplace_step
 from wardmesh.models.glm.logistic import (
@@ -26,16 +26,12 @@ from wardmesh.models.glm.logistic import (
     probabilities_of,
     scores_of,
     variances_of,
-    zero_weights,
 )
 from wardmesh.models.glm.prior import Prior
+from wardmesh.models.strategies.replay.expansion import GATES, Expansion
 from wardmesh.models.strategies.replay.local.drift import DriftDetector
 
-GATES = 2  # tuned
-_ITERATIONS = 4
 _REPEATS = 1
-_PERTURBATION = 1e-3  # lets the iteration leave zero
-_VARIANCE_FLOOR = 1e-3  # keeps a gate along a constant direction finite
 INITIAL_PRECISIONS = np.array([10.0, *[150.0] * GATES], np.float32)  # α₀: main effects, then each gate; tuned
 _HYPERPRIOR_WEIGHTS = 5.0  # c; tuned
 _LEAST_PRECISION = 0.03  # keeps the weights finite where classes separate; tuned
@@ -43,61 +39,6 @@ _OVERLAP = 0.03  # classes overlap if the mean of p(1 - p) is above this; tuned
 _FEWEST_FOR_DRIFT = 100  # records learned before drift is tested; tuned
 _LARGEST_WEIGHT = 300.0  # several times the weight of a column that decides the outcome
 _LARGEST_LEVEL = 25.0  # log odds of the mean record: one in 70 billion
-
-
-class Expansion:
-    """The memory's features: the encoding's x, and for each gate a, 2 tanh(a'(x - μ) / 2) (x - μ).
-
-    With two classes the first gate is the risk score. The others are principal components, found by
-    orthogonal iteration. So a pulse can mean one thing in a sick patient and another in a well one.
-    """
-
-    def __init__(self, encoding: Encoding) -> None:
-        self.encoding = encoding
-        self.outputs = len(zero_weights(encoding))
-        # A number interacts as a whole rather than bin by bin.
-        same_column = np.diff(encoding.feature_columns, prepend=-1) == 0
-        self._starts = np.flatnonzero(~(encoding.ramps & same_column))
-        self._ends = np.append(self._starts[1:], encoding.width)
-        gated = [encoding.feature_keys[start] for start in self._starts]
-        self.keys: list[Key] = encoding.feature_keys + [
-            (column, f"{gate}*{name}") for gate in range(GATES) for column, name in gated
-        ]
-        self.width = len(self.keys)
-        self.groups = np.repeat(np.arange(1 + GATES), [encoding.width, *[len(gated)] * GATES])
-        """For each feature: 0 for a main effect, else its gate's number. A group shares one prior."""
-        self.prior = Prior.of(encoding, self.width - encoding.width)
-
-    def __call__(self, features: Floats, gates: Floats) -> Floats:
-        plain = self.encoding.width
-        result = np.empty((self.width, len(features)), np.float32)
-        result[:plain] = features.T
-        centred = result[:plain] - gates[-1, 1:, None]
-        gated = centred[self._starts]
-        for place in np.flatnonzero(self._ends - self._starts > 1):
-            gated[place] = centred[self._starts[place] : self._ends[place]].sum(axis=0) / 2
-        gate_values = 2 * np.tanh(scores_of(gates[:-1], features).T / 2)
-        np.multiply(gate_values[:, None], gated, out=result[plain:].reshape(GATES, *gated.shape))
-        return result.T
-
-    def ideal_gates(self, gates: Floats, weights: Floats, plain: Curvature) -> Floats:
-        """Those of mean 0 and variance 1 under `plain`, the main effects' curvature, sought from `gates`.
-
-        A last row holds the features' mean. Without centring, a gate would duplicate the main effects.
-        """
-        covariance = plain.scatter.sum(axis=0, keepdims=True) / plain.mass.sum()
-        risk = weights[: int(self.outputs == 1), 1 : 1 + self.encoding.width]
-        axes = gates[len(risk) : -1, 1:]
-        axes = axes + _PERTURBATION * np.random.default_rng(0).standard_normal(axes.shape, np.float32)
-        for _ in range(_ITERATIONS):
-            basis, triangle = np.linalg.qr((times(covariance, axes) + 1e-6 * axes).T)
-            axes = (basis * np.copysign(1, np.diag(triangle))).T
-        slopes = np.vstack([risk, axes])
-        variances = (slopes * (times(covariance, slopes) + _VARIANCE_FLOOR * slopes)).sum(axis=1)
-        slopes /= np.sqrt(variances[:, None] + 1e-12)
-        mean = plain.pooled_mean
-        centred = np.hstack([-(slopes @ mean)[:, None], slopes])
-        return np.vstack([centred, np.pad(mean, (1, 0))], dtype=np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +133,7 @@ class LocalMemory:
         """
         plain, prior = self._main_part()
         posterior, variances = Posterior(plain, prior), variances_of(scores_of(self.past.weights, expanded))
-        gates = self.expansion.ideal_gates(self.gates, self.past.weights, plain)
+        gates = self.expansion.next_gates(self.gates, self.past.weights, plain)
         for gate, gaps in enumerate(scores_of((gates - self.gates)[:-1], batch).T):
             gradient = gradient_of(batch, variances * gaps[:, None])
             step = posterior.solve(gradient)
