@@ -20,6 +20,7 @@ from wardmesh.models.glm.prior import Prior
 from wardmesh.models.strategies.replay.local.learner import LocalLearner, Student, lesson_rows, soft_lesson
 from wardmesh.models.strategies.replay.local.memory import LocalMemory, MainEffects
 from wardmesh.models.strategies.replay.peers.evidence import Evidence, Panel, PeerRelease, pooled_shares
+from wardmesh.models.strategies.replay.peers.interactions import interaction_advice
 from wardmesh.models.strategies.replay.peers.weighting import Consensus, TrackRecord
 from wardmesh.models.strategies.replay.release.release import Release
 from wardmesh.models.strategies.replay.release.shares import Shares
@@ -46,10 +47,11 @@ class Ensemble:
         self.peers: dict[str, PeerRelease] = {}
         self._track = TrackRecord()
         self._student: Student | None = None
-        """Only under covariate shift. Otherwise the advice is added to the alone DSN."""
+        """Only with interactions or under covariate shift. Otherwise the advice is added to the alone DSN."""
         self.training_due = False
         self._panel: tuple[list[str], Panel] | None = None
         self._cached: tuple[LocalMemory, Consensus] | None = None
+        self._gated: tuple[Consensus, Floats | None] | None = None
 
     @property
     def shares(self) -> Shares | None:
@@ -58,7 +60,7 @@ class Ensemble:
 
     def add(self, name: str, release: Release, members: int = 1) -> bool:
         """Hold a peer's latest release, and say whether it differs from the last."""
-        peer, held = PeerRelease(release, self._encoding, members), self.peers.get(name)
+        peer, held = PeerRelease(release, self._encoding, members).shared(), self.peers.get(name)
         if held and held.digest == peer.digest:
             return False
         self.peers[name], self._panel, self._cached, self.training_due = peer, None, None, True
@@ -78,7 +80,8 @@ class Ensemble:
         if consensus := self._consensus(local):
             features, memory = self._encoding.features(batch.values), local.memory
             targets = indicators(batch.labels, memory.expansion.outputs)
-            self._track = self._track.after(consensus.advice, features, memory.scores(features), targets)
+            advised = scores_of(consensus.advice, features) + self._interactions(local, consensus, features)
+            self._track = self._track.after(advised, memory.scores(features), targets)
 
     def advice(self, local: LocalLearner) -> Floats:
         """As far as it is trusted."""
@@ -89,7 +92,7 @@ class Ensemble:
         advice = self.advice(local)
         linear = local.student.linear + advice
         if self.training_due:
-            lessons = self._shift_lessons(local, advice, rng)
+            lessons = self._lessons(local, advice, rng)
             start = (self._student or local.student).with_linear(linear)
             steps = _STEPS if self._student else 2 * _STEPS
             self._student, self.training_due = start.trained(lessons, steps, rng) if lessons else None, False
@@ -124,8 +127,17 @@ class Ensemble:
             self._cached = local.memory, Consensus.of(ours, Evidence(self._panel[1], ours, local.shares))
         return self._cached[1]
 
-    def _shift_lessons(self, local: LocalLearner, advice: Floats, rng: np.random.Generator) -> list[Lesson]:
-        """Our own and the peers' samples with soft labels; none if no peer's patients differ from ours."""
+    def _interactions(self, local: LocalLearner, consensus: Consensus, features: Floats) -> Floats:
+        """What the peers' interactions add to the scores of these rows."""
+        memory = local.memory
+        if self._gated is None or self._gated[0] is not consensus:
+            self._gated = consensus, interaction_advice(memory, consensus)
+        if (advice := self._gated[1]) is None:
+            return np.zeros((len(features), memory.expansion.outputs), np.float32)
+        return scores_of(advice, memory.expansion(features, memory.gates))
+
+    def _lessons(self, local: LocalLearner, advice: Floats, rng: np.random.Generator) -> list[Lesson]:
+        """Our own and the peers' samples with soft labels; none if the linear advice says it all."""
         memory, encoding, consensus = local.memory, self._encoding, self._consensus(local)
         if not (consensus and memory.records):
             return []
@@ -134,7 +146,13 @@ class Ensemble:
         for peer in np.flatnonzero(shares > _LEAST_SHARE):
             discriminants[peer], distances[peer] = _discriminant(ours, evidence.means[peer])
         if max(distances.values(), default=0) < _SHIFTED:
-            return []
+            if not any(peer.release.generator.interactions for peer in evidence.panel.peers):
+                return []
+            values = local.rows.sample(lesson_rows(encoding), rng)
+            features = encoding.features(values)
+            gated = self._trust(consensus) * self._interactions(local, consensus, features)
+            scores = memory.scores(features) + scores_of(advice, features) + gated
+            return [soft_lesson(values, scores, 1)] if gated.any() else []
         teachers = sorted(distances, key=lambda peer: -distances[peer] * shares[peer])[:_MAX_TEACHERS]
         rows, own_share = lesson_rows(encoding) // 2, 1 - float(shares.sum()) + 1e-6
         prior = Prior.independent(np.full(encoding.width, _DIFFERENCE_PRECISION, np.float32))

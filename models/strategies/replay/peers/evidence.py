@@ -11,15 +11,17 @@ an outcome is commoner at some hospitals.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from operator import add
 from typing import Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding, Floats, places
 from wardmesh.models.glm.blocks import to_blocks
 from wardmesh.models.glm.curvature import Curvature
@@ -27,22 +29,28 @@ from wardmesh.models.glm.logistic import carry_weights, scores_of, variances_of
 from wardmesh.models.strategies.replay.local.memory import MainEffects
 from wardmesh.models.strategies.replay.release.readings import Reading, curvature_at, least_squares, levelled
 from wardmesh.models.strategies.replay.release.release import Release
-from wardmesh.models.strategies.replay.release.shares import Shares, independent_rows
+from wardmesh.models.strategies.replay.release.shares import Shares
 from wardmesh.models.strategies.replay.release.whitening import Whitening
 from wardmesh.models.strategy import Fixed
 from wardmesh.streams.records import Values, translate
 
 _SAMPLE_VALUES, _SAMPLE_ROWS = 1 << 18, (256, 1024)  # bounds on the time that the samples' curvature takes
-_SAMPLED_RECORDS = 400.0
-_RARE_VARIANCE = 0.005
-_LEVEL_DEVIATION = 0.5
-_CAP_MEDIANS = 4
-INDEPENDENT = False
-SCALING = True
+_SAMPLED_RECORDS = 400.0  # that the samples count as in M; anything from 150 to 1,200 scores alike
+_RARE_VARIANCE = 0.005  # keeps T finite for a feature that we hardly ever see
+_LEVEL_DEVIATION = 0.5  # of the random intercept, in log odds: hospitals' odds differ by up to a factor of e
+_CAP_MEDIANS = 4  # a peer's shares and samples count as so many median peers' at most
 
 
 def _sample_rows(encoding: Encoding) -> int:
     return int(np.clip(_SAMPLE_VALUES // encoding.width, *_SAMPLE_ROWS))
+
+
+def _leaves(state: State | str | Floats) -> Iterator[bytes]:
+    if isinstance(state, dict):
+        for each in state.values():
+            yield from _leaves(each)
+    else:
+        yield state.encode() if isinstance(state, str) else state.tobytes()
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +62,13 @@ class PeerRelease:
     members: int = 1
     """Whose records it sums, which under joint noise is many."""
 
+    def shared(self) -> "PeerRelease":
+        """One object for all who hold it in this process, or a simulation's memory would grow as members²."""
+        return _HELD.setdefault((self.digest, self.members, self.encoding.schema.model_dump_json()), self)
+
     @cached_property
     def digest(self) -> bytes:
-        generator, reading = self.release.generator, self.release.readings[-1]
-        digest = hashlib.sha256(generator.encoding.schema.revision.encode())
-        for array in (*generator.rows.weights.values(), generator.head, generator.worth, reading.gradient):
-            digest.update(array.tobytes())
-        return digest.digest()
+        return hashlib.sha256(b"".join(_leaves(self.release.body()))).digest()
 
     @cached_property
     def state(self) -> Fixed:
@@ -110,6 +118,9 @@ class PeerRelease:
         return places(self.encoding.feature_keys, self.release.encoding.feature_keys)
 
 
+_HELD = WeakValueDictionary[tuple[bytes, int, str], PeerRelease]()
+
+
 def caps(peers: Sequence[PeerRelease], claims: Floats, medians: float, *ours: float) -> Floats:
     """For each release: so many times the median member's claim, for each member that it sums."""
     members = np.array([peer.members for peer in peers])
@@ -145,8 +156,6 @@ class Panel:
         worth = worth.clip(max=caps(peers, worth, _CAP_MEDIANS))
         counts = np.ceil(_sample_rows(encoding) * worth / worth.sum()).astype(int)
         values = np.vstack([peer.sample(count, rng) for peer, count in zip(peers, counts, strict=True)])
-        if INDEPENDENT:
-            values = independent_rows(encoding, shares.cells, len(values), rng)
         known = np.array([peer.known for peer in peers], np.float32)
         return cls(peers, shares, encoding.features(values), readings, known)
 
@@ -188,8 +197,6 @@ class Evidence:
         their_rates = np.stack([each.classes[-outputs:] for each in shares])
         ratios = their_rates * (1 - their_rates) / (rates * (1 - rates))
         spreads = np.sqrt((variances + _RARE_VARIANCE) / (variance + _RARE_VARIANCE))
-        if not SCALING:
-            spreads, ratios = np.ones_like(spreads), np.ones_like(ratios)
         self.masses = self.common.mass * ratios
         self.means = means[:, None] + spreads[:, None] * (self.common.mean - mean)
         """Each peer's mean patient, weighted by the curvature."""

@@ -19,21 +19,19 @@ from wardmesh.models.encoding import Floats
 from wardmesh.models.glm.blocks import times
 from wardmesh.models.glm.curvature import Posterior
 from wardmesh.models.glm.laplace import discount
-from wardmesh.models.glm.logistic import line_derivatives, probabilities_of, scores_of
+from wardmesh.models.glm.logistic import line_derivatives
 from wardmesh.models.strategies.replay.local.memory import MainEffects
-from wardmesh.models.strategies.replay.peers.evidence import Evidence, caps
+from wardmesh.models.strategies.replay.peers.evidence import Evidence, PeerLikelihood, caps
 from wardmesh.models.strategies.replay.release.readings import Reading
 
 _CAP_MEDIANS, _LEAST_CAP = 2, 1000  # a peer counts as so many median members at most, or so many records
 _TRACKED_RECORDS = 12_000  # over which a track record fades by a factor of e
 _PRIOR_CURVATURE = 4.0  # of a prior that advice is right, in log likelihood
-_TRUST_MARGIN = 1.3  # advice that is nearly right is taken whole
-_SHRINKAGE_POWER = 3  # how fast peers lose weight as our prior gets weaker than at first
-_USUAL_PRECISION = 5.0
-_LARGEST_VARIANCE = 2  # of the advice's scores, that the intercept is corrected for
-_CHANGE_DEVIATIONS = 5.0
-_HONEST_ODDS, _SLOPE_DEVIATION = 20.0, 0.5
-TESTS = True
+_TRUST_MARGIN = 1.3  # advice that is nearly right is taken whole, which gains 0.001 in AUROC
+_CHANGE_DEVIATIONS = 5.0  # noise takes one feature in two million past so many
+_HONEST_ODDS = 20.0  # that a peer's outcomes are not reversed, before its reading is seen
+_SLOPE_DEVIATION = 0.5  # of an honest peer's calibration slope, about 1
+_PRIOR_ROUNDS = 2  # of the evidence rule; more gain nothing
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,9 @@ class TrackRecord:
     slope: float = 0.0
     curvature: float = 0.0
 
-    def after(self, advice: Floats, features: Floats, scores: Floats, targets: Floats) -> Self:
-        slope, curvature = line_derivatives(scores, scores_of(advice, features), targets)
+    def after(self, advised: Floats, scores: Floats, targets: Floats) -> Self:
+        """`advised` is what the advice adds to these records' scores."""
+        slope, curvature = line_derivatives(scores, advised, targets)
         fading = float(np.exp(-len(targets) / _TRACKED_RECORDS))
         return type(self)(fading * self.slope + slope, fading * self.curvature + curvature)
 
@@ -82,17 +81,31 @@ class Consensus:
         readings = [each * np.minimum(1, cap / claimed)[:, None] for each in readings]
         reading = _longest_unchanged(evidence, readings)
         credibility = _credibility(ours, evidence, reading)
-        if TESTS:
-            reading = reading * credibility[:, None]
-        # Where our records call for far larger weights than a head's prior allows, every head is too shrunk.
-        reading = reading * min(1.0, ours.precision / _USUAL_PRECISION) ** _SHRINKAGE_POWER
-        theirs = evidence.likelihood(reading)
-        joint = Posterior(ours.curvature + theirs.curvature, ours.prior)
-        advice, worth = joint.solve(theirs.gradient), reading.worth.max(axis=1)
-        slope = float((ours.curvature.scatter * (ours.covariance - joint.covariance())).sum())
-        expected = TrackRecord(slope, ours.curvature_along(advice))
+        reading = reading * credibility[:, None]
+        advice, covariance = _advice(ours, evidence.likelihood(reading))
+        slope = float((ours.curvature.scatter * (ours.covariance - covariance)).sum())
+        expected, worth = TrackRecord(slope, ours.curvature_along(advice)), reading.worth.max(axis=1)
         shares = worth / (ours.records + worth.sum() + 1e-9)
-        return cls(evidence, reading, credibility, _calibrated(advice, ours), shares, expected)
+        return cls(evidence, reading, credibility, advice, shares, expected)
+
+
+def _advice(ours: MainEffects, theirs: PeerLikelihood) -> tuple[Floats, Floats]:
+    """And the covariance of the weights that it gives.
+
+    All members' records show which columns matter, so each run of features gets a prior precision of its own,
+    by the memory's evidence rule with our α counting as one weight (automatic relevance determination).
+    """
+    curvature, prior, shape = ours.curvature + theirs.curvature, ours.prior, ours.prior * (1 / ours.precision)
+    for rounds in range(_PRIOR_ROUNDS + 1):
+        joint = Posterior(curvature, prior)
+        advice = joint.solve(theirs.gradient + ours.prior @ ours.weights - prior @ ours.weights)
+        covariance, weights = joint.covariance(), ours.weights + advice
+        if rounds < _PRIOR_ROUNDS:
+            by_prior = (covariance * prior.blocks(curvature.size)).sum(axis=-1).reshape(len(weights), -1)
+            freedom = np.bincount(shape.runs, (1 - by_prior[:, : len(shape.runs)]).sum(axis=0).clip(0))
+            squares = np.bincount(shape.runs, (weights * (shape @ weights))[:, 1:].sum(axis=0))
+            prior = shape * ((freedom + 1) / (squares + 1 / ours.precision)).astype(np.float32)[shape.runs]
+    return advice, covariance
 
 
 def _longest_unchanged(evidence: Evidence, readings: list[Reading]) -> Reading:
@@ -127,13 +140,3 @@ def _credibility(ours: MainEffects, evidence: Evidence, reading: Reading) -> Flo
     variance = (variance + (pushed * times(ours.covariance, pushed)).sum()) / scale**2 + _SLOPE_DEVIATION**2
     honest = 0.5 + 0.5 * np.tanh(slope / variance + np.log(_HONEST_ODDS) / 2)
     return np.asarray(agreement * np.minimum(1, honest * (1 + 1 / _HONEST_ODDS)), np.float32)
-
-
-def _calibrated(advice: Floats, ours: MainEffects) -> Floats:
-    """A variance v in the scores raises the mean risk p as (1/2 - p) v on the intercept would. Undo that."""
-    curvature = ours.curvature
-    variances = (advice[:, 1:] * times(curvature.scatter, advice[:, 1:])).sum(axis=1) / curvature.mass
-    risks = probabilities_of(curvature.level(ours.weights)[None])[0]
-    calibrated = advice.copy()
-    calibrated[:, 0] -= (0.5 - risks) * variances.clip(max=_LARGEST_VARIANCE)
-    return calibrated

@@ -7,28 +7,33 @@ up to 1, so a release is ρ-zCDP by composition (Bun and Steinke 2016). They are
 1. the counts of records, classes and cells;
 2. the same counts of the repeat visits, which have a budget of their own;
 3. the pairs of cells, if the window is large enough to show them through the noise;
-4. gradients of the outcome, each read at the best head so far.
+4. gradients of the outcome, each read at the best head so far;
+5. one gradient along the interactions, once there are records enough and the noise is low enough.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding, Floats
-from wardmesh.models.glm.logistic import scores_of
+from wardmesh.models.glm.curvature import Curvature
+from wardmesh.models.glm.logistic import scores_of, variances_of
 from wardmesh.models.glm.prior import Prior
 from wardmesh.models.privacy.mechanism import Noised
 from wardmesh.models.strategies.replay.columns import encoding_of, recorded, stored_encoding
+from wardmesh.models.strategies.replay.expansion import Expansion
 from wardmesh.models.strategies.replay.release.discriminator import Discriminator
-from wardmesh.models.strategies.replay.release.generator import Generator
+from wardmesh.models.strategies.replay.release.generator import Generator, RowNetwork
+from wardmesh.models.strategies.replay.release.interactions import GatedCurvature, Interactions, can_interact
 from wardmesh.models.strategies.replay.release.moments import Cells, Moments
 from wardmesh.models.strategies.replay.release.questions import Question, Respondent
 from wardmesh.models.strategies.replay.release.readings import Reading, curvature_at, levelled, newton_step
 from wardmesh.models.strategies.replay.release.release import MEMORIES, Release
 from wardmesh.models.strategies.replay.release.shares import Shares, independent_rows
-from wardmesh.models.strategies.replay.release.whitening import Whitening
+from wardmesh.models.strategies.replay.release.whitening import GATED_RIDGE, Whitening
 from wardmesh.models.strategy import Window
 from wardmesh.streams.schema import Schema
 
@@ -37,15 +42,21 @@ HORIZON = 100_000
 # Bounds on time and memory: a window's values, its records times the head's weights, and the noised values.
 _MAX_VALUES, _MAX_WORK, _NOISED_VALUES = 1 << 24, 1 << 29, 1 << 17
 _SAMPLE_VALUES, _SAMPLE_ROWS = 1 << 17, (256, 1024)
-COUNTS_SHARE, MOMENTS_SHARE = 0.1, 0.07
-_PAIR_ERROR = 0.05
-_REPEAT_ERROR = 0.025
-_FEWEST_READINGS, _MOST_READINGS, _READINGS_A_DOUBLING = 3, 10, 1.5
-_GROWTH = 1.3
-_STIFFNESS = 2.0
-_STEP_RADIUS, _HEAD_RADIUS = 0.6, 1.5
-_HEAD_PRECISION = 5.0
-_LEAST_STEPS, _FURTHER_STEPS = 10, 90
+COUNTS_SHARE, MOMENTS_SHARE, INTERACTIONS_SHARE = 0.1, 0.07, 0.2
+"""Of a window's budget. The gradients get the rest. Half or twice any of these moves AUROC by under 0.001."""
+_PAIR_ERROR = 0.05  # pairs of cells are asked for if the noise on a pair's share would be below this
+_REPEAT_ERROR = 0.025  # repeat visits pay no more than brings the noise on a cell's share down to this
+_EVENTS_A_TERM = 10  # that interactions need, as in any logistic regression (Peduzzi et al. 1996)
+_NOISE_A_TERM = 2  # in events; past this their noise has over four times the variance of their sampling
+_READINGS = (3, 6, 10)  # gradients, if the head is near; if it may be far; and if the noise is low as well
+_GROWTH = 1.7  # of each gradient's share over the last, since a later one is read nearer the best head
+_STIFFNESS = 1.5  # on the samples' curvature, which lacks some of the correlation between columns
+_STEP_RADIUS, _HEAD_RADIUS = 0.6, 1.5  # in standard deviations of the scores, where a linear reading holds
+_HEAD_PRECISION, _GATED_PRECISION = 5.0, 100.0  # of the priors on main effects and on interactions
+_LEAST_STEPS, _FURTHER_STEPS = 10, 90  # of the row network's training; the further ones if all pairs are new
+
+_Read = tuple[float, float, Floats, Floats]
+"""A gradient's share of the budget, the variance of its noise, the gradient, and the head it was read at."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +73,10 @@ class Totals:
     @classmethod
     def initial(cls, cells: Cells) -> Self:
         return cls(Release.initial(cells.encoding), Moments.empty(cells), Shares.unknown(cells.encoding))
+
+    def with_interactions(self, interactions: Interactions) -> Self:
+        generator = replace(self.release.generator, interactions=interactions)
+        return replace(self, release=replace(self.release, generator=generator))
 
     @property
     def visits(self) -> Shares:
@@ -96,14 +111,19 @@ class Inquiry:
         self._records = self._new_pairs = 0.0
         self._shares = earlier.release.shares
         self._samples = np.empty((0, 0), np.float32)
-        self._read: list[tuple[float, float, Floats, Floats]] = []
+        self._read: list[_Read] = []
 
     def ask(self) -> Question | None:
-        if not self._plan or self._plan[0].kind != "gradient":
+        if not self._plan or self._plan[0].kind not in ("gradient", "interactions"):
             return next(iter(self._plan), None)
-        reading = self._totals.release.readings[-1] + self._reading()
+        reading = self._totals.release.readings[-1] + self._reading(self._read)
         head = _head(reading, self._shares, self._shares, self._samples, _STIFFNESS, _STEP_RADIUS)
-        return replace(self._plan[0], shares=self._shares.cells, head=head)
+        if self._plan[0].kind == "gradient":
+            return replace(self._plan[0], shares=self._shares.cells, head=head)
+        earlier, samples = self._totals.release.generator.interactions, self._samples
+        gates = earlier.expansion.next_gates(earlier.gates, head, curvature_at(head, samples))
+        variances = earlier.expansion(samples, gates)[:, samples.shape[1] :].var(axis=0)
+        return replace(self._plan[0], head=head, gates=gates, scales=np.sqrt(variances + GATED_RIDGE))
 
     def take(self, question: Question, noised: Noised) -> None:
         """`question` is the one that was answered: that of `ask`, or one that a peer has framed."""
@@ -120,30 +140,50 @@ class Inquiry:
             measured = Moments.of(cells, noised)
             self._totals = replace(totals, moments=totals.moments + measured)
             self._new_pairs = measured.rows / self._totals.moments.rows
+            self._samples = self._drawn()
         else:
-            assert question.shares is not None and question.head is not None, "a gradient needs both"
-            whitening = Whitening(cells.encoding, question.shares)
-            scale = self._records * whitening.mean_gain(self._samples, question.head)
-            gradient = whitening.gradient(noised.sums) / np.float32(scale)
-            self._read.append((question.share, noised.variance / scale**2, gradient, question.head))
+            self._take_gradient(question, noised)
 
     def totals(self) -> Totals:
         """With this window's answers, and a generator that is fitted to them."""
-        totals, release, encoding = self._totals, self._totals.release, self._cells.encoding
+        totals, release = self._totals, self._totals.release
         if not self._records:
             return totals
-        reading = self._reading()
-        pairs = zip(release.readings, MEMORIES, strict=True)
-        readings = (
-            tuple(each * memory + reading for each, memory in pairs) if self._read else release.readings
-        )
-        visits, steps = totals.visits, round(_LEAST_STEPS + _FURTHER_STEPS * self._new_pairs)
-        discriminator = Discriminator(self._cells, visits.cells, totals.moments)
-        rows = discriminator.train(release.generator.rows, steps if totals.moments.rows else 0, self._rng)
-        samples = encoding.features(rows.sample(len(self._samples), self._rng))
-        head = _head(readings[-1], self._shares, visits, samples, 1.0, _HEAD_RADIUS)
-        generator = Generator(rows, head, readings[-1].worth)
+        readings = release.readings
+        if self._read:
+            reading = self._reading(self._read)
+            readings = tuple(each * memory + reading for each, memory in zip(readings, MEMORIES, strict=True))
+        samples = self._drawn()
+        head = _head(readings[-1], self._shares, totals.visits, samples, 1.0, _HEAD_RADIUS)
+        interactions = _fitted(release.generator.interactions, head, samples)
+        generator = Generator(self._rows, head, readings[-1].worth, interactions)
         return replace(totals, release=Release(generator, release.shares, readings))
+
+    @cached_property
+    def _rows(self) -> RowNetwork:
+        """Trained once the counts and the pairs are in."""
+        totals = self._totals
+        steps = round(_LEAST_STEPS + _FURTHER_STEPS * self._new_pairs) if totals.moments.rows else 0
+        discriminator = Discriminator(self._cells, totals.visits.cells, totals.moments)
+        return discriminator.train(totals.release.generator.rows, steps, self._rng)
+
+    def _drawn(self) -> Floats:
+        return self._cells.encoding.features(self._rows.sample(len(self._samples), self._rng))
+
+    def _take_gradient(self, question: Question, noised: Noised) -> None:
+        assert question.head is not None, "a gradient has a head"
+        whitening = question.whitening(self._cells.encoding)
+        scale = self._records * whitening.mean_gain(self._samples, question.head)
+        gradient = whitening.gradient(noised.sums) / np.float32(scale)
+        read = (question.share, noised.variance / scale**2, gradient, question.head)
+        if question.gates is None:
+            self._read.append(read)
+        else:
+            earlier = self._totals.release.generator.interactions
+            reading = earlier.reading + self._reading([read])
+            self._totals = self._totals.with_interactions(
+                replace(earlier, gates=question.gates, reading=reading)
+            )
 
     def _take_counts(self, shares: Shares, count: float) -> None:
         cells, encoding, totals = self._cells, self._cells.encoding, self._totals
@@ -152,45 +192,65 @@ class Inquiry:
         weights = totals.release.generator.head.size
         self._records = min(count, HORIZON, _MAX_VALUES // len(encoding.sizes), _MAX_WORK // weights)
         release, fading = totals.release, HORIZON / (HORIZON + self._records)
-        shares = release.shares * fading + shares
+        shares, earlier = release.shares * fading + shares, release.generator.interactions
         self._totals = Totals(
             Release(release.generator, shares, tuple(each * fading for each in release.readings)),
             totals.moments * fading,
             totals.repeats * fading,
             totals.records * fading + count,
             totals.repeat_visits * fading,
-        )
+        ).with_interactions(replace(earlier, reading=earlier.reading * fading))
         self._shares = shares.shrunk(shares + self._peers) if self._peers else shares
         rows = int(np.clip(_SAMPLE_VALUES // weights, *_SAMPLE_ROWS))
         self._samples = encoding.features(independent_rows(encoding, self._shares.cells, rows, self._rng))
 
-        kept, left = self._records / count, 1 - COUNTS_SHARE
+        kept = self._records / count
         if self._repeats is not None:
             share = self._repeats * (cells.counts_sensitivity / (_REPEAT_ERROR * count)) ** 2
             self._plan.append(Question("repeats", min(1.0, share)))
-        if self._variance / MOMENTS_SHARE * cells.moments_sensitivity**2 < (_PAIR_ERROR * self._records) ** 2:
-            self._plan.append(Question("moments", MOMENTS_SHARE, kept))
-            left -= MOMENTS_SHARE
-        parts = _GROWTH ** np.arange(self._readings_due(weights))
-        self._plan += [Question("gradient", share, kept) for share in (left * parts / parts.sum()).tolist()]
+        quiet = (
+            self._variance / MOMENTS_SHARE * cells.moments_sensitivity**2 < (_PAIR_ERROR * self._records) ** 2
+        )
+        moments = [Question("moments", MOMENTS_SHARE, kept)] * quiet
+        gated = [Question("interactions", INTERACTIONS_SHARE, kept)] * (
+            quiet and self._shows(earlier.expansion)
+        )
+        left = 1 - COUNTS_SHARE - sum(question.share for question in moments + gated)
+        far = self._records > self._totals.records / 2 or not release.readings[-1].worth.any()
+        parts = _GROWTH ** np.arange(
+            np.clip(_NOISED_VALUES // weights, _READINGS[0], _READINGS[far * (1 + quiet)])
+        )
+        gradients = [Question("gradient", share, kept) for share in (left * parts / parts.sum()).tolist()]
+        self._plan += moments + gradients + gated
 
-    def _readings_due(self, weights: int) -> int:
-        far = self._records > self._totals.records / 2 or not self._totals.release.readings[-1].worth.any()
-        large = self._records**2 > _LARGE**2 * self._variance
-        return int(np.clip(_NOISED_VALUES // weights, _FEWEST_READINGS, _DUE[far][large]))
+    def _shows(self, expansion: Expansion) -> bool:
+        """Whether interactions are worth a share of this window's budget."""
+        rates = self._shares.classes[-expansion.outputs :]
+        events = float((rates * (1 - rates)).mean()) / (expansion.width - expansion.encoding.width)
+        enough = events * self._totals.records > _EVENTS_A_TERM
+        return enough and self._variance < _NOISE_A_TERM * events * self._records and can_interact(expansion)
 
-    def _reading(self) -> Reading:
-        """This window's gradients as one. They share its records, so only their noise averages out."""
-        if not self._read:
+    def _reading(self, read: list[_Read]) -> Reading:
+        """Gradients of this window as one. They share its records, so only their noise averages out."""
+        if not read:
             return Reading.empty(self._cells.encoding)
-        shares, noises, gradients, heads = map(np.array, zip(*self._read, strict=True))
+        shares, noises, gradients, heads = map(np.array, zip(*read, strict=True))
         weights = (shares / shares.sum()).astype(np.float32)
         gradient, anchor = (np.tensordot(weights, each, 1) for each in (gradients, heads))
         rates = self._shares.classes[-len(anchor) :]
         return Reading.of(gradient, anchor, float(weights**2 @ noises), self._records, rates)
 
 
-_LARGE, _DUE = 1000, ((3, 5), (6, 10))
+def _fitted(interactions: Interactions, head: Floats, samples: Floats) -> Interactions:
+    """With the weights that their reading gives, beside the main effects `head`."""
+    if not interactions:
+        return interactions
+    expansion, reading = interactions.expansion, interactions.reading
+    curvature = Curvature.of(expansion(samples, interactions.gates), variances_of(scores_of(head, samples)))
+    gated = GatedCurvature(curvature, len(samples), Prior.of(expansion.encoding) * _HEAD_PRECISION)
+    residual = gated.residual(reading, head, np.zeros_like(reading.gradient[:, 1:]))
+    precision = np.eye(residual.shape[1], dtype=np.float32) * _GATED_PRECISION
+    return replace(interactions, weights=gated.step(reading, residual, precision))
 
 
 def _head(
@@ -243,7 +303,9 @@ class ReleaseBuilder:
         columns, encoding = state["generator"]["columns"], self.cells.encoding
         release = Release.from_body(state["generator"], encoding_of(columns).schema)
         before = stored_encoding(columns, saved or self._schema, self._schema)
-        generator = replace(release.generator, rows=replace(release.generator.rows, encoding=before))
+        rows = replace(release.generator.rows, encoding=before)
+        interactions = replace(release.generator.interactions, expansion=Expansion(before))
+        generator = replace(release.generator, rows=rows, interactions=interactions)
         release = replace(release, generator=generator, shares=replace(release.shares, encoding=before))
         repeats = state.get("repeats", {"shares": Shares.unknown(before).state(), "visits": 0.0})
         self.totals = Totals(

@@ -1,7 +1,8 @@
 """A member's generator, whose weights are broadcast in each release.
 
 It draws z ~ N(0, I). The *row network* then draws each column's cell from the softmax, within that column,
-of B relu(A z + a) + b. The *outcome head*, a logistic model of the row's features, draws the label.
+of B relu(A z + a) + b. The *outcome head*, a logistic model of the row's features, draws the label. Where
+the noise is low enough to measure them, it has interactions.
 """
 
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from wardmesh.models.dsn import softmax
 from wardmesh.models.encoding import Encoding, Floats, carry, places
 from wardmesh.models.glm.logistic import carry_weights, class_scores, scores_of, zero_weights
 from wardmesh.models.strategies.replay.columns import Pieces, describe, encoding_of
+from wardmesh.models.strategies.replay.release.interactions import Interactions
 from wardmesh.models.strategy import Rejected
 from wardmesh.models.tensors import checked
 from wardmesh.streams.records import UNLABELLED, Records, Values
@@ -104,6 +106,7 @@ class Generator:
     head: Floats
     worth: Floats
     """Each output's effective sample size: the records that would give its precision without noise."""
+    interactions: Interactions
 
     @property
     def encoding(self) -> Encoding:
@@ -112,23 +115,27 @@ class Generator:
     @classmethod
     def initial(cls, encoding: Encoding, rng: np.random.Generator) -> Self:
         head = zero_weights(encoding)
-        return cls(RowNetwork.initial(encoding, rng), head, np.zeros(len(head), np.float32))
+        return cls(RowNetwork.initial(encoding, rng), head, head[:, 0], Interactions.none(encoding))
 
     def sample(self, rows: int, rng: np.random.Generator) -> Records:
         drawn = Records(self.rows.sample(rows, rng), np.full(rows, UNLABELLED))
         labels = [drawn.labels[:0]]
         for piece in Pieces([drawn], self.encoding.schema, self.encoding):
-            scores = scores_of(self.head, self.encoding.features(piece.values))
+            features = self.encoding.features(piece.values)
+            scores = scores_of(self.head, features)
+            if self.interactions:
+                scores += self.interactions.scores(features)
             running = softmax(class_scores(scores)).cumsum(1)
             labels.append((running[:, :-1] < rng.random((len(piece), 1))).sum(axis=1))
         return Records(drawn.values, np.concatenate(labels))
 
     def under(self, encoding: Encoding) -> Self:
         sources = places(encoding.feature_keys, self.encoding.feature_keys)
-        return type(self)(self.rows.under(encoding), carry_weights(self.head, sources), self.worth)
+        head, interactions = carry_weights(self.head, sources), self.interactions.under(encoding)
+        return type(self)(self.rows.under(encoding), head, self.worth, interactions)
 
     def body(self) -> State:
-        """As it is sent and stored. Its size depends on the columns alone."""
+        """As it is sent and stored. Its size depends on the columns, and on whether it has interactions."""
         rows = {
             name: a.clip(-MAX_WEIGHT, MAX_WEIGHT).astype(np.float16) for name, a in self.rows.weights.items()
         }
@@ -136,13 +143,17 @@ class Generator:
             "columns": describe(self.encoding.schema),
             "weights": {**rows, "head": self.head.clip(-MAX_WEIGHT, MAX_WEIGHT)},
             "worth": self.worth.clip(0, MAX_RECORDS),
-        }
+        } | ({"interactions": self.interactions.state()} if self.interactions else {})
 
     @classmethod
     def from_body(cls, body: State, schema: Schema) -> Self:
         """Check what a member sent, whose columns may be of another revision than `schema`."""
-        if not isinstance(body, dict) or body.keys() - {"sums"} != {"columns", "weights", "worth"}:
-            raise Rejected("a release holds columns, weights, worth and sums")
+        if not isinstance(body, dict) or body.keys() - {"sums", "interactions"} != {
+            "columns",
+            "weights",
+            "worth",
+        }:
+            raise Rejected("a release holds columns, weights, worth, sums and interactions")
         try:
             if len(body["columns"]) > MAX_GROWTH * len(describe(schema)) + MAX_ADDITIONS:
                 raise Rejected("the release has far more columns than this schema; update the schema first")
@@ -158,4 +169,7 @@ class Generator:
         if (worth < 0).any():
             raise Rejected("the release claims fewer than no records")
         head = weights.pop("head")
-        return cls(RowNetwork(encoding, weights), head, worth)
+        interactions = Interactions.none(encoding)
+        if "interactions" in body:
+            interactions = Interactions.from_state(body["interactions"], encoding)
+        return cls(RowNetwork(encoding, weights), head, worth, interactions)

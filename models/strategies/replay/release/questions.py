@@ -10,16 +10,16 @@ from typing import Literal
 
 import numpy as np
 
-from wardmesh.models.encoding import Floats
+from wardmesh.models.encoding import Encoding, Floats
 from wardmesh.models.privacy.mechanism import Doubles, Repeats, summed
 from wardmesh.models.privacy.noise import Integers
 from wardmesh.models.strategies.replay.columns import Pieces
 from wardmesh.models.strategies.replay.release.moments import Cells
-from wardmesh.models.strategies.replay.release.whitening import Whitening
+from wardmesh.models.strategies.replay.release.whitening import GatedWhitening, Rows, Whitening
 from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
 
-Kind = Literal["counts", "repeats", "moments", "gradient"]
+Kind = Literal["counts", "repeats", "moments", "gradient", "interactions"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +32,27 @@ class Question:
     shares: Floats | None = None
     head: Floats | None = None
     """A gradient is whitened by these shares of the cells, and read at this head."""
+    gates: Floats | None = None
+    scales: Floats | None = None
+    """Interactions are read at the head too, along the features that these gates make, over these scales."""
 
     def sensitivity(self, cells: Cells) -> float:
-        bounds = {"moments": cells.moments_sensitivity, "gradient": 1.0}
+        bounds = {"moments": cells.moments_sensitivity, "gradient": 1.0, "interactions": 1.0}
         return bounds.get(self.kind, cells.counts_sensitivity)
+
+    def size(self, cells: Cells) -> int:
+        """The number of sums in its answer."""
+        if self.head is not None:
+            return len(self.head) * (self.head.shape[1] if self.scales is None else 1 + len(self.scales))
+        further = cells.pairs.sum() if self.kind == "moments" else 1 + len(cells.encoding.schema.classes)
+        return int(1 + len(cells.counted) + further)
+
+    def whitening(self, encoding: Encoding) -> Rows:
+        if self.kind == "gradient":
+            assert self.shares is not None, "a gradient has shares"
+            return Whitening(encoding, self.shares)
+        assert self.gates is not None and self.scales is not None, "interactions have gates and scales"
+        return GatedWhitening(encoding, self.gates, self.scales)
 
 
 class Respondent:
@@ -57,13 +74,11 @@ class Respondent:
             return cells.counts(self._repeat_visits(question.share))
         if question.kind == "moments":
             return cells.moments(self._thinned(question.kept))
-        head = question.head
-        assert question.shares is not None and head is not None, "a gradient needs both"
-        whitening = Whitening(encoding, question.shares)
+        head, whitening = question.head, question.whitening(encoding)
+        assert head is not None, "a gradient has a head"
         pieces = self._thinned(question.kept)
-        return summed(
-            (whitening.rows(encoding.features(p.values), p.labels, head) for p in pieces), head.size
-        )
+        rows = (whitening.rows(encoding.features(piece.values), piece.labels, head) for piece in pieces)
+        return summed(rows, question.size(cells))
 
     def _repeat_visits(self, share: float) -> Iterable[tuple[Records, Doubles]]:
         for records, weights in self._repeats.weighted(share) if self._repeats else ():

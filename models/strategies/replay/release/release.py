@@ -63,7 +63,7 @@ class Release:
         return type(self)(self.generator.under(encoding), self.shares.under(encoding), readings)
 
     def body(self) -> State:
-        """As it is sent and stored. Its size depends on the columns alone."""
+        """As it is sent and stored."""
         readings = {
             f.name: np.stack([getattr(each, f.name) for each in self.readings]) for f in fields(Reading)
         }
