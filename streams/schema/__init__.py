@@ -275,8 +275,9 @@ class Schema(Spelling):
         ]
         for name, ours in self.columns.items():
             theirs = other.columns.get(name, ours)
-            for key in ("type", "range", "bins", "unit") if ours.type == theirs.type else ("type",):
-                here, there = getattr(ours, key, None), getattr(theirs, key, None)
+            fixed = ("range", "bins", "unit") if ours.type == theirs.type == "number" else ("type",)
+            for key in fixed:
+                here, there = getattr(ours, key), getattr(theirs, key)
                 if here != there:
                     found.append(f"column {name!r} has {key} {here!r} here and {there!r} there")
             if name in other.columns and self.derived.get(name) != other.derived.get(name):
