@@ -36,10 +36,10 @@ _NO_CODES = "_"
 """Stands for an empty list, which unlike an empty cell says that there are none."""
 _LONGEST = 200
 _MOST_KEPT = 200_000
-_ROWS_AT_ONCE = 8192
-"""With more, every step's arrays are fresh pages from the system, which doubles the time."""
+_ROWS_AT_ONCE = 1 << 15
+"""With many more, every step's arrays are fresh pages from the system, which doubles the time."""
 _TABLE_BITS = 19
-"""The hash table has so many bits of address for its words, which then take 4 MiB at most."""
+"""The hash table has so many bits of address for its words, which with their keys take 8 MiB at most."""
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 """The multiplier of Fibonacci hashing."""
 
@@ -73,8 +73,10 @@ class Groups:
         return cls([f"{prefix}*" for prefix in prefixes] for prefixes in groups)
 
     def __call__(self, code: str) -> int:
+        # 496.0 is also how a column of numbers with gaps in it spells 496.
+        found = self._whole.get(code[:-2], 0) if code.endswith(".0") and code[:-2].isdecimal() else 0
         code = plain(code)
-        found = self._whole.get(code, 0)
+        found |= self._whole.get(code, 0)
         for length in self._lengths:
             found |= self._starts.get(code[:length], 0)
         return found
@@ -101,8 +103,8 @@ class CodeReader:
         self._width = 1 + (self._count + 7) // 64
         self._known: dict[bytes, bytes] = {}
         self._slot_bits = _TABLE_BITS - (self._width - 1).bit_length()
-        self._keys = np.zeros(1 << self._slot_bits, np.uint64)
-        self._found = np.zeros((len(self._keys), self._width), np.uint64)
+        self._table = np.zeros((1 << self._slot_bits, 1 + self._width), np.uint64)
+        """A code's key stands beside its words, so that both are one read from memory."""
         self._lock = threading.Lock()
 
     def __call__(self, texts: Any, flags: NDArray[np.float32]) -> None:
@@ -136,16 +138,16 @@ class CodeReader:
         # Eight bytes from each start, less those past the end. A longer code shifts out whole, and leaves 0.
         keys = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))[starts] << spare
         slots = (keys * _GOLDEN >> np.uint64(64 - self._slot_bits)).view(np.int64)
-        words: _Words = self._found.take(slots, axis=0)
-        new = np.flatnonzero((self._keys.take(slots) != keys) | (keys == 0))
+        rows: _Words = self._table.take(slots, axis=0)
+        words, new = rows[:, 1:], np.flatnonzero((rows[:, 0] != keys) | (keys == 0))
         if new.size:
             codes, places = columns.factorize(_slices(content, starts[new], ends[new]))
             found = b"".join([self._known.get(code) or self._look_up(code) for code in codes.to_pylist()])
             words[new] = np.frombuffer(found, "<u8").reshape(-1, self._width).take(places, axis=0)
             # Of the codes that share a slot one is kept, and only its own words may go with it.
-            self._keys[slots[new]] = keys[new]
-            kept = new[self._keys[slots[new]] == keys[new]]
-            self._found[slots[kept]] = words[kept]
+            self._table[slots[new], 0] = keys[new]
+            kept = new[self._table[slots[new], 0] == keys[new]]
+            self._table[slots[kept], 1:] = words[kept]
         return words
 
     def _look_up(self, written: bytes) -> bytes:
@@ -174,7 +176,7 @@ def _bytes_of(texts: Any) -> tuple[NDArray[np.uint8], _Places]:
     """All the cells' bytes with eight to spare, and where each cell starts. The last one's end follows."""
     texts = columns.without_nulls(texts)
     content, cells = columns.bytes_of(texts)
-    if ((content[:-1] | 32 == ord("{")) & (content[1:] | 32 == ord("}"))).any():  # [] or {}
+    if any(map(content.tobytes().__contains__, b"[{")):
         content, cells = columns.bytes_of(pc.replace_substring_regex(texts, r"\[\]|\{\}", _NO_CODES))
     return np.concatenate([content, np.zeros(8, np.uint8)]), cells
 
@@ -191,7 +193,8 @@ def _bounds(content: NDArray[np.uint8], cells: _Places) -> tuple[_Mask, _Mask]:
 
 def _count_before(mask: _Mask, places: _Places) -> _Places:
     """As `mask[:place].sum()` for each place, but counted 64 at a time."""
-    words = np.packbits(np.pad(mask, (0, -len(mask) % 64)), bitorder="little").view("<u8")
+    packed = np.packbits(mask, bitorder="little")
+    words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
     through = np.bitwise_count(words).cumsum(dtype=np.intp).take(places >> 6)
     counts: _Places = through - np.bitwise_count(words.take(places >> 6) >> (places & 63).view(np.uint64))
     return counts
@@ -208,7 +211,7 @@ def _slices(content: NDArray[np.uint8], starts: _Places, ends: _Places) -> Any:
 
 def _joined(words: _Words, firsts: _Places) -> _Words:
     """For each cell, the bits that any of its codes has."""
-    closed = np.concatenate([words, np.zeros((1, words.shape[1]), np.uint64)])
-    joined = np.column_stack([np.bitwise_or.reduceat(word, firsts)[:-1] for word in closed.T])
-    joined[firsts[:-1] == firsts[1:]] = 0
+    joined, filled = np.zeros((len(firsts) - 1, words.shape[1]), np.uint64), firsts[:-1] < firsts[1:]
+    for word, into in zip(words.T, joined.T, strict=True):
+        into[filled] = np.bitwise_or.reduceat(word, firsts[:-1][filled])
     return joined

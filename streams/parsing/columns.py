@@ -199,6 +199,11 @@ def to_numpy(array: Any, dtype: DTypeLike, null: float) -> NDArray[Any]:
     return np.where(valid.view(bool), values, null)
 
 
+def pooled(rows: int, width: int) -> NDArray[np.float32]:
+    """An empty array from Arrow's pool. Each of numpy's own would be fresh pages from the system."""
+    return np.ndarray((rows, width), np.float32, pa.allocate_buffer(4 * rows * width))
+
+
 def to_mask(chosen: NDArray[np.bool_]) -> Any:
     bits = pa.py_buffer(np.packbits(chosen, bitorder="little"))
     return pa.Array.from_buffers(pa.bool_(), len(chosen), [None, bits])

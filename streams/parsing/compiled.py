@@ -53,6 +53,8 @@ from wardmesh.streams.parsing.times import dates_possible
 from wardmesh.streams.records import OTHER, Values
 from wardmesh.streams.schema import Category, Codes, Column, Number, Schema, Text, derive, fold
 
+_COMPARED_CELLS = 1 << 15
+"""The ranges are repeated to so many cells, since numpy is slow to broadcast over short rows."""
 _EITHER_DECIMAL = 'set decimal = "," or "." in the {}'
 _ANY_DATES = (
     'set dates = "day-first" or "month-first" in the {}, or for a plain number "spreadsheet", "sas", '
@@ -106,7 +108,8 @@ class CompiledSchema:
         self.places: Places = {n: tuple(at[spelling(s)] for s in schema.sources(n)) for n in self._names}
         ranges = [c.range if isinstance(c, Number) else (-np.inf, np.inf) for c in schema.columns.values()]
         # Finite, so that the sentinels for unknown and ambiguous cells are outside.
-        self._low, self._high = np.clip(ranges, -LARGEST, LARGEST).astype(np.float32).T.copy()
+        limits = np.clip(ranges, -LARGEST, LARGEST).astype(np.float32).T
+        self._low, self._high = np.repeat(limits[:, None], _COMPARED_CELLS // len(ranges), axis=1)
         self._replacements = np.array(
             [_replacement(column) for column in schema.columns.values()], np.float32
         )
@@ -163,14 +166,14 @@ class CompiledSchema:
         for name, conversion in self._conversions.items():
             if name in cells:
                 raw[self._order[name]] = converted(raw[self._order[name]], conversion)
-        values, done = np.empty(raw.shape[::-1], np.float32), 0
+        values, done = columns.pooled(*raw.shape[::-1]), 0
         for name, flags in self.flags.items():
             start, stop = self._order[flags[0]], self._order[flags[-1]] + 1
-            values[:, done:start], done = raw[done:start].T, stop
             if name in cells:
                 self.lists[name](cells[name], values[:, start:stop])
             else:
                 values[:, start:stop] = np.nan
+            values[:, done:start], done = raw[done:start].T, stop
             for flag in cells.keys() & flags:
                 found = values[:, self._order[flag]]
                 np.copyto(found, raw[self._order[flag]], where=np.isnan(found))
@@ -182,8 +185,8 @@ class CompiledSchema:
         self, values: Values, unit_check: UnitCheck | None
     ) -> tuple[dict[str, Quality], NDArray[np.bool_]]:
         """Replace, in place, what is out of range or unknown, and say where that was. Then derive."""
-        doubtful = (values < self._low) | (values > self._high)
-        width, missing = values.shape[1], np.isnan(values).sum(axis=0, dtype=np.int32)
+        doubtful, width = self._outside(values), values.shape[1]
+        missing = np.einsum("ij->j", np.isnan(values).view(np.uint8), dtype=np.int32)  # twice as fast as sum
         spots = np.flatnonzero(doubtful)
         places, found = spots % width, values.take(spots)
         unknown, outside, zeros = (
@@ -198,6 +201,13 @@ class CompiledSchema:
             unit_check.add(values, missing + zeros, outside - zeros, unknown)
         counts = zip(self.readers, missing.tolist(), outside.tolist(), unknown.tolist(), strict=True)
         return {name: Quality(len(values), *three) for name, *three in counts}, doubtful
+
+    def _outside(self, values: Values) -> NDArray[np.bool_]:
+        outside, step = np.empty(values.shape, np.bool_), len(self._low)
+        for start in range(0, len(values), step):
+            part = values[start : start + step]
+            outside[start : start + step] = (part < self._low[: len(part)]) | (part > self._high[: len(part)])
+        return outside
 
     def locate(self, table: RawTable, absent: frozenset[str] = frozenset()) -> Places:
         return locate_fields(self.schema, [name for name in self._names if name not in absent], table)

@@ -22,7 +22,8 @@ from wardmesh.streams.parsing.codes import plain
 from wardmesh.streams.parsing.validation import check_frame, check_rows
 from wardmesh.streams.schema import Flag, Schema
 
-GROUPS = '{ heart = ["428*", "I50*"], sepsis = ["038.9", "A41.9"], stroke = ["I60-I69"], lab = ["2160-0"] }'
+GROUPS = '{ heart = ["428*", "I50*"], sepsis = ["038.9", "A41.9"], stroke = ["I60-I69"], lab = ["2160-0"], '
+GROUPS += 'lung = ["496"] }'
 TITLES = 'title = "Diagnoses", titles = { heart = "Heart failure" }'
 CODES = f'x = {{ type = "codes", groups = {GROUPS}, {TITLES} }}'
 CHARLSON, ELIXHAUSER = (f'x = {{ type = "codes", groups = "{name}" }}' for name in ("charlson", "elixhauser"))
@@ -63,6 +64,8 @@ def found(schema, cell):
         ("4280|0389", "heart sepsis"),
         ("38.9", "sepsis"),
         (4280.0, "heart"),
+        ("496.0", "lung"),
+        ("4960", ""),
         ("['I63.9', 'E11']", "stroke"),
         ("{I639,2160-0}", "stroke lab"),
         (["E11", "I50.22"], "heart"),
