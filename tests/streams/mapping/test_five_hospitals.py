@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.streams.mapping.hospitals import exports
+from wardmesh.experiments.launch.launch import found_replays
 from wardmesh.experiments.plan.options import RunOptions
 from wardmesh.experiments.plan.plan import make_plan
 from wardmesh.streams.checked import Checked
@@ -79,3 +80,11 @@ def test_drafts_find_names_parts_and_units_and_leave_bare_codes_to_a_person(hosp
     for text in texts.values():
         (tmp_path / "draft.toml").write_text(text)
         assert load_mapping(SCHEMA, tmp_path / "draft.toml").mapping.columns
+
+
+def test_a_launched_node_has_its_sites_mapping(hospitals, tmp_path):
+    _, theirs, mapping = hospitals["north"]
+    sites = {"north": theirs, "south": hospitals["south"][0]}
+    folders = found_replays(make_plan(RunOptions(SCHEMA, sites, mappings={"north": mapping})), tmp_path)
+    assert folders["north"].mapping.read_bytes() == mapping.read_bytes()
+    assert not folders["south"].mapping.exists()
