@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     from wardmesh.experiments.plan.options import RunOptions
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where the results go.  [default: under runs/]")]
+JointNoise = Annotated[
+    bool,
+    Option("--joint-noise", help="Add up sums under masks, each member with a share of the noise."),
+]
+Colluders = Annotated[
+    int | None,
+    Option(metavar="C", help="Under joint noise, how many members may collude.  [default: a third of them]"),
+]
 
 
 def _run_options(
@@ -79,6 +87,8 @@ def _run_options(
     no_privacy: Annotated[
         bool, Option("--no-privacy", help="Drop the noise, or consent to a strategy with no guarantee.")
     ] = False,
+    joint_noise: JointNoise = False,
+    colluders: Colluders = None,
     seed: Annotated[int, Option(help="Fixes splits and initial weights.")] = 0,
 ) -> "RunOptions":
     from wardmesh.experiments.plan.options import RunOptions
@@ -108,6 +118,8 @@ def _run_options(
         backfill=backfill,
         epsilon=epsilon,
         no_privacy=no_privacy,
+        joint_noise=joint_noise,
+        colluders=colluders,
         seed=seed,
     )
 

@@ -1,21 +1,27 @@
 """One simulated hospital: what a daemon does around its strategy, without the disk or the network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.experiments.plan.splits import patient_codes
-from wardmesh.experiments.waiting import WaitingRows
+from wardmesh.experiments.waiting import Rows, WaitingRows
 from wardmesh.models.classifier import Model, Probabilities
 from wardmesh.models.driver import close_window
-from wardmesh.models.privacy.ledger import releasable, repeat_cost
-from wardmesh.models.privacy.noise import simulated
+from wardmesh.models.joint import schedule
+from wardmesh.models.joint.answers import Answers, left_after
+from wardmesh.models.privacy.joint import Thresholds
+from wardmesh.models.privacy.ledger import Budget, releasable, repeat_cost
+from wardmesh.models.privacy.mechanism import Doubles
+from wardmesh.models.privacy.noise import Integers, simulated
 from wardmesh.models.privacy.schedule import NO_RECORDS, Awaiting, WindowRule, opened_at
-from wardmesh.models.strategy import Context, Effects, Message, Rejected, Send, SetTimer, Strategy
+from wardmesh.models.strategy import Context, Effects, Message, Query, Rejected, Send, SetTimer, Strategy
 from wardmesh.protocol.errors import Malformed
 from wardmesh.protocol.messages.codec import pack, unpack
+from wardmesh.streams.records import Records
 from wardmesh.streams.sources.recorded import Recording
 
 Build = Callable[[Context], Strategy]
@@ -36,6 +42,8 @@ class Trace:
     """The windows that it closed, with those that only sent the last release again."""
     released_records: int = 0
     """Those that took part in a window."""
+    void_windows: int = 0
+    """Joint windows that ended on a total which no records could have given."""
     votes: Probabilities | None = None
     """Under `vote`: the members' verdict on the test rows, as it came over the network."""
 
@@ -43,6 +51,17 @@ class Trace:
         """The model that it served after `batch`, or at the end."""
         served = [each for each in self.models if batch is None or each <= batch]
         return self.models[max(served)] if served else None
+
+
+@dataclass(frozen=True, eq=False)
+class Admission:
+    """A window's records, as places in a member's recording."""
+
+    rows: Rows
+    repeats: Rows
+    visits: NDArray[np.int64]
+    allowance: Doubles
+    """These two have a value for each of `repeats`."""
 
 
 class Member:
@@ -66,6 +85,10 @@ class Member:
         )
         self._gathering = opened_at(0.0, 0.0)
         self._awaiting: Awaiting | None = None
+        # Under joint noise: the open window, the share of a budget that its records have, and what it cost.
+        self._chosen: tuple[Rows, Callable[[], None]] = np.empty(0, np.intp), lambda: None
+        self._admission = self._admit(self._chosen[0])
+        self._left, self._paid, self._repeat_price = 1.0, 0.0, 0.0
 
     def learn(self, batch: int) -> Effects:
         """Learn what became known up to `batch`: several batches, after a time dead."""
@@ -78,8 +101,7 @@ class Member:
 
     def close_window(self, index: int) -> Effects:
         """Close window `index`, together with any that passed while it was dead."""
-        windows = [self._replay.window_rows(each) for each in range(self._next_window, index + 1)]
-        return self._release(index, np.concatenate(windows))
+        return self._release(index, self._rows_until(index))
 
     def end_period(self, rule: WindowRule, now: float) -> Effects:
         """Release if `rule` says so at `now` on the calendar, as `node/runtime/schedule.py` does."""
@@ -96,29 +118,102 @@ class Member:
             return close_window(self.strategy, index, None, self._noise)[0]
         return self._release(index, waiting.close(decision.due))
 
-    def _release(self, index: int, rows: NDArray[np.intp]) -> Effects:
-        records, budget = self._replay.records, self._context.budget
-        repeats, visits, allowance = rows[:0], np.empty(0, np.int64), np.empty(0)
-        if budget:
-            rows = rows[self._releasable[rows]]
-            rows = self._rng.permutation(rows) if budget.repeats else rows
-            admitted = budget.admit(self._patients[rows], self._spent[self._patients[rows]])
-            rows, repeats = np.sort(rows[admitted]), rows[~admitted & budget.repeats]
-            patients = self._patients[repeats]
-            visits, also = np.bincount(patients)[patients], np.isin(patients, self._patients[rows])
-            allowance = budget.allowance(visits, self._spent[patients], also)
-        chunks, repeat_visits = [records[rows]] if len(rows) else [], [(records[repeats], allowance)]
-        effects, spend = close_window(self.strategy, index, chunks, self._noise, repeat_visits)
+    def count_period(self, rule: WindowRule, now: float) -> schedule.Standing:
+        """Under joint noise, this takes the place of `end_period`."""
+        assert self._waiting, "only a recording with a calendar has periods"
+        self._waiting.now, rule = now, replace(rule, noise=self._noise)
+        self._gathering = schedule.count_period(rule, now, self._gathering, self._waiting)
+        return schedule.standing(rule, now, self._gathering)
+
+    def choose_due(self, rule: WindowRule, now: float) -> None:
+        """Bring the records that are due to the joint window."""
+        waiting, rule = self._waiting, replace(rule, noise=self._noise)
+        assert waiting
+        decision = schedule.records_due(rule, now, self._gathering, self._awaiting, waiting)
+        due, self._awaiting = decision.due, decision.awaiting
+        assert due is not None
+
+        def close() -> None:
+            self._gathering = decision.gathering
+            if due != NO_RECORDS:
+                waiting.close(due)
+
+        self._chosen = waiting.labelled(due), close
+
+    def choose_window(self, index: int) -> None:
+        """Bring the records of the windows up to `index`."""
+        self._chosen = self._rows_until(index), lambda: setattr(self, "_next_window", index + 1)
+
+    def join(
+        self, window: bytes, terms: Budget, thresholds: Thresholds, derived: dict[Hashable, Any]
+    ) -> Answers:
+        answers = Answers(self.strategy, window, terms, thresholds, self._left, self._noise, derived)
+        self._admission = self._admit(self._chosen[0], answers.rebate)
+        self._paid = self._repeat_price = 0.0
+        answers.bring(*self._records_of(self._admission))
+        return answers
+
+    def answer(self, answers: Answers, query: Query) -> Integers:
+        cost = answers.cost(query)
+        self._charge(self._admission, cost.admitted, cost.repeat_price)
+        self._paid += cost.admitted / answers.price
+        self._repeat_price += cost.repeat_price
+        return answers.share(query)
+
+    def leave(self, answers: Answers) -> Effects:
+        """End the joint window. Unless it is kept, its records wait with what they have left."""
+        effects = answers.conclude()
+        left = None if effects is not None else left_after(self._left, self._paid)
+        self._left = left or 1.0
+        if left is None:
+            self._chosen[1]()
+            self._note_release(self._admission, self._repeat_price)
+        return effects or ()
+
+    def _rows_until(self, index: int) -> Rows:
+        return np.concatenate(
+            [self._replay.window_rows(each) for each in range(self._next_window, index + 1)]
+        )
+
+    def _release(self, index: int, rows: Rows) -> Effects:
+        admission = self._admit(rows)
+        records, repeat_visits = self._records_of(admission)
+        effects, spend = close_window(self.strategy, index, records, self._noise, repeat_visits)
         if spend:
-            self._spent[self._patients[rows]] += spend.admitted
-            costs = repeat_cost(visits, allowance, spend.repeat_price)
-            np.add.at(self._spent, self._patients[repeats], costs)
-            rows = np.append(rows, repeats[costs > 0])
+            self._charge(admission, spend.admitted, spend.repeat_price)
         self._next_window = index + 1
+        self._note_release(admission, spend.repeat_price if spend else 0.0)
+        return effects
+
+    def _admit(self, rows: Rows, rebate: float = 0.0) -> Admission:
+        """The window costs an admitted record's patient `rebate` less than a whole release does."""
+        budget = self._context.budget
+        if not budget:
+            return Admission(rows, rows[:0], np.empty(0, np.int64), np.empty(0))
+        rows = rows[self._releasable[rows]]
+        rows = self._rng.permutation(rows) if budget.repeats else rows
+        admitted = budget.admit(self._patients[rows], self._spent[self._patients[rows]] - rebate)
+        rows, repeats = np.sort(rows[admitted]), rows[~admitted & budget.repeats]
+        patients = self._patients[repeats]
+        visits, also = np.bincount(patients)[patients], np.isin(patients, self._patients[rows])
+        return Admission(
+            rows, repeats, visits, budget.allowance(visits, self._spent[patients] - rebate * also, also)
+        )
+
+    def _records_of(self, admission: Admission) -> tuple[list[Records], list[tuple[Records, Doubles]]]:
+        records, rows = self._replay.records, admission.rows
+        return [records[rows]] if len(rows) else [], [(records[admission.repeats], admission.allowance)]
+
+    def _charge(self, admission: Admission, admitted: float, repeat_price: float) -> None:
+        self._spent[self._patients[admission.rows]] += admitted
+        costs = repeat_cost(admission.visits, admission.allowance, repeat_price)
+        np.add.at(self._spent, self._patients[admission.repeats], costs)
+
+    def _note_release(self, admission: Admission, repeat_price: float) -> None:
+        rows = np.append(admission.rows, admission.repeats[admission.allowance * repeat_price > 0])
         self.released[rows] = True
         self.trace.releases += 1
         self.trace.released_records += len(rows)
-        return effects
 
     def receive(self, sender: str, kind: str, payload: bytes) -> Effects:
         try:

@@ -7,6 +7,7 @@ from itertools import count
 
 import numpy as np
 
+from wardmesh.experiments.joint import JointWindows
 from wardmesh.experiments.member import Build, Member, Trace
 from wardmesh.experiments.plan.plan import Plan
 from wardmesh.experiments.polling import poll_members
@@ -77,6 +78,7 @@ class Simulator:
             name: Member(self._context(name), site.replay, build) for name, site in plan.sites.items()
         }
         self._network, self._tamper, self._keep = network or Network(), tamper, keep
+        self._joint = None if plan.colluders is None else JointWindows(plan, self.members, self._post)
         self._rng = np.random.default_rng(plan.seed)
         self._latest: dict[Channel, tuple[int, bytes]] = {}
         self._held: dict[tuple[str, Channel], int] = {}
@@ -104,11 +106,15 @@ class Simulator:
         for name, member in living.items():
             replay = self.plan.sites[name].replay
             self._apply(name, member.learn(self.batch))
+            if self._joint:
+                continue
             if rule:
                 for end in replay.period_ends(self.batch, rule.period):
                     self._carry_out(name, member.end_period(rule, end))
             elif window := replay.closes(self.batch):
                 self._carry_out(name, member.close_window(window))
+        if self._joint:
+            self._close_joint_windows(self._joint)
         last = self.batch == self.plan.batches - 1
         self._pass_time(deliver_all=last)
         for member in living.values():
@@ -139,6 +145,26 @@ class Simulator:
     def admit(self, name: str) -> None:
         self._change_roster({*self.roster, name})
         self._reconnect(name)
+
+    def _close_joint_windows(self, joint: JointWindows) -> None:
+        rule, replay = self.plan.window_rule, next(iter(self.plan.sites.values())).replay
+        if rule:
+            ends = replay.period_ends(self.batch, rule.period)
+            closed = (joint.end_period(self.roster, self.plan, end) for end in ends)
+        else:
+            closed = (
+                joint.close_window(self.roster, index) for index in [replay.closes(self.batch)] if index
+            )
+        for releases in closed:
+            for name, effects in releases.items():
+                self._carry_out(name, effects)
+
+    def _post(self, name: str, send: Send) -> Send | None:
+        """A share of a joint window's answer, which is added up at once."""
+        sent = self._tamper(name, send) if self._tamper else send
+        self.members[name].trace.messages += 1
+        self.members[name].trace.bytes_sent += send.body["values"].nbytes
+        return sent
 
     def _context(self, name: str) -> Context:
         plan = self.plan

@@ -55,9 +55,13 @@ class WaitingRows:
     def stop_awaiting(self) -> None:
         self._awaited = self._awaited[:0]
 
+    def labelled(self, due: float) -> Rows:
+        """The records that a window would have if it closed now."""
+        return np.flatnonzero(self._labelled(due))
+
     def close(self, due: float) -> Rows:
         """End the window, and return its records: the labelled ones that were due by `due`."""
-        rows = np.flatnonzero(self._labelled(due))
+        rows = self.labelled(due)
         self._open[rows] = False
         self._counted_in_window[:] = False
         return rows

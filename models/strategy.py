@@ -5,7 +5,7 @@ strategy's state and those effects in one transaction before it sends anything.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from wardmesh.models.classifier import Model, State
 from wardmesh.models.privacy.ledger import Budget
-from wardmesh.models.privacy.mechanism import Mechanism, Repeats
+from wardmesh.models.privacy.mechanism import Mechanism, Noised, Repeats
+from wardmesh.models.privacy.noise import Integers
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.records import Records, Values
 from wardmesh.streams.schema import Schema
@@ -103,6 +104,54 @@ class Rejected(Exception):
     """A peer's message is malformed. The strategy is as it was; the driver counts it and goes on."""
 
 
+@dataclass(frozen=True)
+class JointWindow:
+    """A window whose sums several members add up, under joint noise."""
+
+    name: bytes
+    """The same at all of them."""
+    variance: float
+    """Of the noise on a total of sensitivity 1, for the whole budget."""
+    repeats: float | None
+    """The same for the repeat visits, if they have a budget."""
+    derived: dict[Hashable, Any] = field(default_factory=dict)
+    """For what follows from the totals alone. Simulated members share one, and so compute each thing once."""
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A question that has been checked, with what the node must know to noise its answer."""
+
+    question: Any
+    size: int
+    sensitivity: float
+    share: float
+    of_repeats: bool = False
+
+
+class JointInquiry(Protocol):
+    """A strategy's side of one joint window. Until `conclude` it leaves the strategy as it is, and the same
+    calls of `take` bring it to the same point, so a restarted node can go on."""
+
+    def ask(self, left: float) -> State | None:
+        """The next question, for the share `left` of the budget at most. None ends the window."""
+
+    def read(self, question: State) -> Query:
+        """Check a question that any member may have framed, or raise `Rejected`."""
+
+    def bring(self, records: Iterable[Records], repeats: Repeats | None) -> None:
+        """As in `Window`. They act only through `sums`."""
+
+    def sums(self, query: Query) -> Integers:
+        """Exact, in `UNIT`s. One record moves them by the query's sensitivity at most."""
+
+    def take(self, query: Query, total: Noised, others: Noised) -> None:
+        """Raise `Rejected` if `total` is impossible. `others` lacks our share, and must not reach a peer."""
+
+    def conclude(self, members: int) -> Effects:
+        """Keep what the totals taught, and broadcast it. So many members contributed to the last."""
+
+
 class Services(Protocol):
     """What a node offers to a strategy that answers questions about single patients."""
 
@@ -151,6 +200,8 @@ class Strategy(ABC):
     """A private window stays open until it has about so many, or is as old as the node's `longest`."""
     counts_repeats: ClassVar[bool] = False
     """Whether it uses `Window.repeats`. A patient then spends most of their budget on one record."""
+    joins_noise: ClassVar[bool] = False
+    """Whether it has a `joint_inquiry`."""
     answers_questions: ClassVar[bool] = False
     """Whether the node keeps each patient's latest record for it, and calls `attend`."""
 
@@ -178,6 +229,14 @@ class Strategy(ABC):
     @abstractmethod
     def receive(self, message: Message) -> Effects:
         """Take in a peer's message, or raise `Rejected`. Leave heavy work to `settle`."""
+
+    def joint_inquiry(self, window: JointWindow) -> JointInquiry:
+        """Under joint noise, this takes the place of `close_window`."""
+        raise NotImplementedError
+
+    def doubts_joint_model(self) -> bool:
+        """Whether this hospital's own patients contradict the joint release. It stays in the hospital."""
+        return False
 
     def timer(self, name: str) -> Effects:
         return ()

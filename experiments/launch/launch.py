@@ -142,6 +142,8 @@ class Launched:
 
 def found_replays(plan: Plan, out: Path, pace: float = 0.0) -> dict[str, Folder]:
     """Nodes in `out`/nodes that will replay the plan, a batch taking `pace` seconds at least."""
+    if plan.colluders is not None:
+        raise InputError("daemons cannot share out their noise; use `wardmesh simulate --joint-noise`")
     if len(plan.sites) > MAX_DAEMONS:
         raise InputError(f"{len(plan.sites)} daemons are too many for one machine; use `wardmesh simulate`")
     folders = {site: Folder(out / "nodes" / site) for site in plan.sites}

@@ -52,16 +52,25 @@ class RunOptions:
     """Each site's rows are history, which is released as one window with a node's budget."""
     mappings: Mapping[str, Path | str] = field(default_factory=dict)
     """The mapping of each site that has one. The names "data" and "test" stand for those files."""
+    joint_noise: bool = False
+    """Members add up their sums under masks, and each adds a share of the noise."""
+    colluders: int | None = None
+    """Under joint noise, how many members may collude or deviate. By default a third, rounded down."""
 
     def __post_init__(self) -> None:
         self._check_sources()
         self._check_calendar()
+        if self.colluders is not None and not self.joint_noise:
+            raise InputError("--colluders belongs to joint noise; add --joint-noise")
+        if self.joint_noise and self.no_privacy:
+            raise InputError("--joint-noise shares out the noise and --no-privacy drops it; give only one")
         for option, value, low, high in (
             ("--hospitals", self.hospitals, 1, MAX_HOSPITALS),
             ("--rows", self.rows, 10, MAX_ROWS),
             ("--batches", self.batches, 1, MAX_BATCHES),
             ("--windows", self.windows, 1, self.batches),
             ("--epsilon", self.epsilon, 0.01, 1000),
+            ("--colluders", self.colluders, 0, MAX_HOSPITALS),
             ("--seed", self.seed, 0, 2**32 - 1),
         ):
             if value is not None and not low <= value <= high:

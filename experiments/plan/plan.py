@@ -15,6 +15,7 @@ from wardmesh.experiments.plan.sources import TRIAGE_SCORES, Dataset, load_sourc
 from wardmesh.experiments.plan.splits import assign, patient_codes, positions, stream_order
 from wardmesh.models.classifier import Classifier
 from wardmesh.models.metrics import Ranking
+from wardmesh.models.privacy.joint import FEWEST_MEMBERS, Thresholds, epsilon_alone, usual_colluders
 from wardmesh.models.privacy.ledger import Budget
 from wardmesh.models.privacy.schedule import WindowRule
 from wardmesh.models.registry import strategy_named
@@ -79,6 +80,8 @@ class Plan:
     """What the user should know about their data: refused rows, absent columns and the like."""
     span: float | None = None
     backfill: bool = False
+    colluders: int | None = None
+    """How many members may collude, under joint noise. None where each member adds its own."""
 
     @property
     def window_rule(self) -> WindowRule | None:
@@ -87,6 +90,12 @@ class Plan:
             return None
         windows = Windows(longest=DEFAULT_LONGEST_WINDOW)
         return windows.rule(self.schema, strategy_named(self.strategy), self.budget, WAIT_FOR_LABEL)
+
+    @property
+    def epsilon_if_more_collude(self) -> float | None:
+        if self.budget is None or self.colluders is None:
+            return None
+        return epsilon_alone(self.budget, Thresholds(len(self.sites), self.colluders).honest)
 
     @cached_property
     def pooled(self) -> Records:
@@ -132,7 +141,9 @@ def make_plan(options: RunOptions) -> Plan:
     if options.test is not None:
         notes += _overlap(source.records[training], test)
     notes += leakage_warnings(source.records[training], source.schema)
-    windows = _windows(options, can_be_private)
+    windows, colluders = _windows(options, can_be_private), _colluders(options, len(names))
+    if options.joint_noise and colluders is None:
+        notes.append(f"joint noise needs {FEWEST_MEMBERS} hospitals, so each adds its own")
     order = stream_order(source, options.order, ordering)
     sites = {
         name: _site(source, name, order[site_codes[order] == code], held, options, windows)
@@ -153,6 +164,7 @@ def make_plan(options: RunOptions) -> Plan:
         notes=tuple(notes),
         span=options.calendar_span,
         backfill=options.backfill,
+        colluders=colluders,
     )
 
 
@@ -162,6 +174,20 @@ def _windows(options: RunOptions, can_be_private: bool) -> int:
     if not can_be_private:
         return options.windows or options.batches
     return options.windows or 0
+
+
+def _colluders(options: RunOptions, members: int) -> int | None:
+    if not options.joint_noise:
+        return None
+    if not strategy_named(options.strategy).joins_noise:
+        raise InputError(
+            f"--joint-noise: strategy {options.strategy!r} cannot share out its noise; use replay"
+        )
+    if members < FEWEST_MEMBERS:
+        return None
+    if (colluders := options.colluders) is not None and colluders >= members:
+        raise InputError(f"--colluders {colluders}: of {members} hospitals, give {members - 1} at most")
+    return usual_colluders(members) if colluders is None else colluders
 
 
 def _budget(options: RunOptions, schema: Schema) -> Budget:

@@ -1,7 +1,7 @@
 """The default strategy: members broadcast private generators, and each teaches its own DSN by replay."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from pydantic import Field
@@ -11,7 +11,9 @@ from wardmesh.models.encoding import Encoding
 from wardmesh.models.strategies.replay.columns import Pieces, recorded, stored_encoding
 from wardmesh.models.strategies.replay.local.learner import LocalLearner, lesson_rows
 from wardmesh.models.strategies.replay.peers.ensemble import Ensemble
+from wardmesh.models.strategies.replay.peers.joint import Claim, JointReleases
 from wardmesh.models.strategies.replay.release.builder import ReleaseBuilder
+from wardmesh.models.strategies.replay.release.joint import History, JointBuilder, Lineage
 from wardmesh.models.strategies.replay.release.release import Release
 from wardmesh.models.strategy import (
     RELEASE,
@@ -19,6 +21,8 @@ from wardmesh.models.strategy import (
     Context,
     Effects,
     Fixed,
+    JointInquiry,
+    JointWindow,
     Message,
     Rejected,
     Send,
@@ -31,6 +35,9 @@ from wardmesh.streams.records import Records, translate
 from wardmesh.streams.schema import Schema
 
 _PEER = "peer:"  # the prefix of a stored release's key
+_JOINT, _CLAIM = "joint", "joint:"  # the same for the joint windows' totals, and a peer's word on them
+_ALL_MEMBERS = "all members"  # the joint release among the peers'; no member can have this name
+_DOUBTED = 0.25  # of the weight that the joint release's records would have if they were believed
 _STEP_VALUES = 1 << 20  # feature values in one Laplace step, which bounds its memory
 
 log = logging.getLogger(__name__)
@@ -45,6 +52,19 @@ class Settings(Document):
     """False ignores the peers' releases, which shows what they are worth."""
 
 
+class _JointInquiry(JointBuilder):
+    def __init__(
+        self, held: JointReleases, members: int, window: JointWindow, keep: Callable[[History], Effects]
+    ):
+        super().__init__(
+            held.cells, held.history(members, window.name) or History(Lineage.initial(held.cells)), window
+        )
+        self._keep = keep
+
+    def conclude(self, members: int) -> Effects:
+        return self._keep(self.history(members))
+
+
 class Replay(Strategy):
     name = "replay"
     private = True
@@ -55,6 +75,7 @@ class Replay(Strategy):
     keeps_records = False
     wanted_records = 5000  # noise then costs a head about as much as sampling does
     counts_repeats = True
+    joins_noise = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -64,6 +85,9 @@ class Replay(Strategy):
         self._builder = ReleaseBuilder(context.schema, context.absent)
         self._local = LocalLearner(self._encoding, context.seed)
         self._ensemble = Ensemble(self._encoding)
+        self._joint = JointReleases(context.schema)
+        self._members = context.members
+        self._joint_due = False
         self._unused: dict[str, Fixed] = {}
         """Peers' releases that the schema or the settings rule out, kept in case those are edited."""
         self._conflicts: dict[str, str] = {}
@@ -82,6 +106,7 @@ class Replay(Strategy):
         # Shuffled, so that a large batch's pieces are alike even if its file was sorted.
         shuffled = Records(batch.values, batch.labels)[rng.permutation(len(batch))]
         pieces = Pieces([shuffled], self.context.schema, self._encoding, _STEP_VALUES)
+        self._weigh_joint()
         for piece in pieces:
             self._ensemble.score(self._local, piece)
         for piece in pieces:
@@ -95,24 +120,69 @@ class Replay(Strategy):
         return ()
 
     def close_window(self, window: Window) -> Effects:
-        return [Send(RELEASE, self._builder.build(window, self._ensemble.shares))]
+        self._builder.build(window, self._ensemble.shares)
+        return self._broadcast()
+
+    def joint_inquiry(self, window: JointWindow) -> JointInquiry:
+        return _JointInquiry(self._joint, len(self._members), window, self._keep_joint)
+
+    def doubts_joint_model(self) -> bool:
+        self._weigh_joint()
+        if not (joint := self._ensemble.peers.get(_ALL_MEMBERS)):
+            return False
+        return self._ensemble.belief(self._local, _ALL_MEMBERS) < _DOUBTED and joint.release.has_records
+
+    def _keep_joint(self, history: History) -> Effects:
+        self._joint.keep(history)
+        self._joint_due = self._stale = True
+        return self._broadcast()
+
+    def _broadcast(self) -> Effects:
+        """A member's own releases and the joint ones are of different records, so both go on counting."""
+        own, joint = self._builder.release, self._joint.body(len(self._members))
+        if joint is None:
+            return [Send(RELEASE, own.body())]
+        return [Send(RELEASE, {"joint": joint, "own": own.body() if self._builder.totals.records else None})]
+
+    def _weigh_joint(self) -> None:
+        """Give the ensemble the newest joint release, once for however many peers have sent it."""
+        if self._joint_due and self._settings.peers:
+            if history := self._joint.history(len(self._members)):
+                self._ensemble.add(_ALL_MEMBERS, history.latest.others.release, max(1, history.members - 1))
+            elif _ALL_MEMBERS in self._ensemble.peers:
+                self._ensemble.remove(_ALL_MEMBERS)
+        self._joint_due = False
 
     def receive(self, message: Message) -> Effects:
         if message.kind != RELEASE:
             raise Rejected("this strategy sends only releases")
-        release = Release.from_body(message.body, self.context.schema)
-        self._conflicts.pop(message.sender, None)
-        if self._settings.peers:
-            self._unused.pop(message.sender, None)
-            self._stale |= self._ensemble.add(message.sender, release)
-        else:
-            self._unused[message.sender] = Fixed(release.body())
+        own, claim = message.body, None
+        if isinstance(own, dict) and own.keys() == {"joint", "own"} and isinstance(own["joint"], dict):
+            own, claim = own["own"], Claim(Fixed(own["joint"]), self._joint.cells)
+        if own is not None or not claim:
+            self._hold(message.sender, own)
+        if claim or message.sender in self._joint.claims:
+            self._joint.hear(message.sender, claim)
+            self._joint_due = self._stale = True
         return ()
 
+    def _hold(self, sender: str, body: State) -> None:
+        release = Release.from_body(body, self.context.schema)
+        self._conflicts.pop(sender, None)
+        if self._settings.peers:
+            self._unused.pop(sender, None)
+            self._stale |= self._ensemble.add(sender, release)
+        else:
+            self._unused[sender] = Fixed(release.body())
+
     def change_members(self, members: tuple[str, ...]) -> Effects:
-        for name in self._ensemble.peers.keys() - set(members):
+        for name in self._ensemble.peers.keys() - {*members, _ALL_MEMBERS}:
             self._ensemble.remove(name)
             self._stale = True
+        for name in self._joint.claims.keys() - set(members):
+            self._joint.hear(name, None)
+        if self._joint.claims or members != self._members:
+            self._members, self._joint_due, self._stale = members, True, True
         self._unused = {name: body for name, body in self._unused.items() if name in members}
         return ()
 
@@ -123,6 +193,7 @@ class Replay(Strategy):
         if not self._stale:
             return
         self._stale, self._model = False, None
+        self._weigh_joint()
         peers = self._ensemble.peers.values()
         if self._local.memory.records or any(peer.release.has_records for peer in peers):
             mesh, alone = self._ensemble.dsn(self._local, self._rng()), self._local.student.dsn
@@ -132,11 +203,20 @@ class Replay(Strategy):
         return self._model
 
     def peer_weights(self) -> Mapping[str, float]:
-        return dict.fromkeys(self._unused, 0.0) | self._ensemble.weights(self._local)
+        """The joint release's is divided evenly, since masks hide each member's part of it."""
+        self._weigh_joint()
+        weights = dict.fromkeys(self._unused, 0.0) | self._ensemble.weights(self._local)
+        if (joint := weights.pop(_ALL_MEMBERS, None)) is None:
+            return weights
+        peers = [name for name in self._members if name != self.context.name]
+        return {name: weights.get(name, 0.0) + joint / len(peers) for name in peers}
 
     def sample(self, member: str, rows: int, rng: np.random.Generator) -> Records:
         releases = {name: peer.release for name, peer in self._ensemble.peers.items()}
         release = {**releases, self.context.name: self._builder.release}.get(member)
+        if member in self._members and (history := self._joint.history(len(self._members))):
+            joint = history.latest.totals.release
+            release = release if release and release.has_records else joint
         if release is None or not release.has_records:
             raise InputError(
                 f"there is no generator from {member!r} yet; wait for a release with enough records"
@@ -145,8 +225,12 @@ class Replay(Strategy):
         return Records(translate(drawn.values, release.encoding.schema, self.context.schema), drawn.labels)
 
     def state(self) -> dict[str, State]:
-        releases = self._unused | {name: peer.state for name, peer in self._ensemble.peers.items()}
+        peers = self._ensemble.peers.items()
+        releases = self._unused | {name: peer.state for name, peer in peers if name != _ALL_MEMBERS}
         own = {RELEASED: self._builder.state(), "local": self._local.state(), "mesh": self._ensemble.state()}
+        if joint := self._joint.state():
+            own[_JOINT] = joint
+        own |= {_CLAIM + name: claim.body for name, claim in self._joint.claims.items()}
         return own | {_PEER + name: body for name, body in releases.items()}
 
     def restore(self, state: Mapping[str, State], schema: Schema) -> None:
@@ -154,13 +238,20 @@ class Replay(Strategy):
         self._builder.restore(state[RELEASED], schema)
         self._local.restore(state["local"], before)
         self._ensemble, self._unused, self._conflicts = Ensemble(self._encoding), {}, {}
+        self._joint = JointReleases(self.context.schema)
+        if _JOINT in state:
+            self._joint.restore(state[_JOINT], schema)
         for part, body in state.items():
-            if part.startswith(_PEER):
+            if part.startswith(_CLAIM):
+                self._joint.hear(part.removeprefix(_CLAIM), Claim(Fixed(body), self._joint.cells))
+            elif part.startswith(_PEER):
                 name = part.removeprefix(_PEER)
                 try:
-                    self.receive(Message(name, RELEASE, body))
+                    self._hold(name, body)
                 except Rejected as conflict:
                     self._unused[name], self._conflicts[name] = Fixed(body), str(conflict)
+        self._joint_due = True
+        self._weigh_joint()
         self._ensemble.restore(state["mesh"], before)
         for name in self._unused:
             self._ensemble.remove(name)

@@ -1,0 +1,233 @@
+"""Releases that are built from the totals of several members' sums.
+
+It is the same builder, on the whole schema. A member folds each window into its *lineage*: the totals of all
+windows so far. Masks hide who has poisoned a total, so a window that grossly contradicts the lineage starts a
+new one, and the next window decides between the two. That rests on the totals alone, never on how the model
+does on a member's own patients.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Self, get_args
+
+import numpy as np
+
+from wardmesh.models.classifier import State
+from wardmesh.models.glm.logistic import scores_of, zero_weights
+from wardmesh.models.privacy.mechanism import Noised, Repeats
+from wardmesh.models.privacy.noise import Integers
+from wardmesh.models.strategies.replay.release.builder import Inquiry, ReleaseBuilder, Totals
+from wardmesh.models.strategies.replay.release.moments import Cells
+from wardmesh.models.strategies.replay.release.questions import Kind, Question, Respondent
+from wardmesh.models.strategies.replay.release.release import Release
+from wardmesh.models.strategies.replay.release.shares import Shares, independent_rows
+from wardmesh.models.strategy import JointWindow, Query, Rejected
+from wardmesh.models.tensors import checked
+from wardmesh.streams.records import Records
+from wardmesh.streams.schema import Schema
+
+_DEVIATIONS = 8.0  # noise takes no sum so far
+_MOST_RECORDS = 1e9
+_SAMPLE_ROWS = 256
+_UNLIKE_SHARES = 0.25
+"""The total variation in an average column, beyond the noise, at which two windows contradict each other."""
+_UNLIKE_SCORES = 1.0
+"""The same for the deviation of two heads' difference, in log odds, where they also rank patients unlike."""
+_LEAST_CORRELATION = 0.2
+
+Answer = tuple[Question, Noised]
+
+
+@dataclass(frozen=True, eq=False)
+class Lineage:
+    totals: Totals
+    others: Totals
+    """The same without this member's own shares, for its mesh model. It is never sent."""
+    windows: int = 0
+
+    @classmethod
+    def initial(cls, cells: Cells) -> Self:
+        return cls(Totals.initial(cells), Totals.initial(cells))
+
+    def state(self, schema: Schema) -> State:
+        builder, parts = ReleaseBuilder(schema, frozenset()), {}
+        for name in ("totals", "others"):
+            builder.totals = getattr(self, name)
+            parts[name] = builder.state()
+        return parts | {"windows": self.windows}
+
+    @classmethod
+    def from_state(cls, state: State, saved: Schema, schema: Schema) -> Self:
+        builder, parts = ReleaseBuilder(schema, frozenset()), []
+        for name in ("totals", "others"):
+            builder.restore(state[name], saved)
+            parts.append(builder.totals)
+        return cls(parts[0], parts[1], state["windows"])
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """All that a member keeps of past joint windows."""
+
+    latest: Lineage
+    """It holds the last window, and is what the member broadcasts."""
+    rival: Lineage | None = None
+    settled: bool = True
+    """False if the last window started a lineage against another. The next is then framed from neither."""
+    number: int = 0
+    """Of the windows that have been kept, whether or not this member took part."""
+    window: bytes = b""
+    members: int = 0
+    """The last one's name, and how many contributed to it."""
+
+
+class JointBuilder:
+    """One joint window. Any member may frame its questions, so `take` accepts others than `ask` gave."""
+
+    def __init__(self, cells: Cells, history: History, window: JointWindow) -> None:
+        self._cells, self._history, self._window = cells, history, window
+        self._base = history.latest if history.settled else Lineage.initial(cells)
+        self._inquiry, self._taken = self._start(self._base.totals), 0
+        self._answers: list[Answer] = []
+        self._others: list[Answer] = []
+        self._respondent = Respondent(cells, cells.encoding.schema, (), None)
+        self._records = 0.0
+
+    def ask(self, left: float) -> State | None:
+        for answer in self._answers[self._taken :]:
+            self._inquiry.take(*answer)
+        self._taken = len(self._answers)
+        if (question := self._inquiry.ask()) is None:
+            return None
+        share = question.share if question.kind == "repeats" else min(question.share, left)
+        return {field.name: getattr(question, field.name) for field in fields(Question)} | {"share": share}
+
+    def read(self, body: State) -> Query:
+        """A question is tried on made-up records first, since a failure on real ones would tell of them."""
+        cells, encoding = self._cells, self._cells.encoding
+        question = _question(body, cells)
+        if (question.kind == "counts") == bool(self._answers) or (self._answers and not self._records):
+            raise Rejected("a window's first question, and no other, is for its counts")
+        labels = np.arange(len(encoding.schema.classes))
+        values = np.full((len(labels), len(encoding.sizes)), np.nan, np.float32)
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                trial = Respondent(cells, encoding.schema, [Records(values, labels)], None)
+                size = len(trial.sums(replace(question, kept=1.0)))
+        except (ArithmeticError, AssertionError, IndexError, TypeError, ValueError):
+            raise Rejected("the question cannot be answered") from None
+        return Query(question, size, question.sensitivity(cells), question.share, question.kind == "repeats")
+
+    def bring(self, records: Iterable[Records], repeats: Repeats | None) -> None:
+        self._respondent = Respondent(self._cells, self._cells.encoding.schema, records, repeats)
+
+    def sums(self, query: Query) -> Integers:
+        return self._respondent.sums(query.question)
+
+    def take(self, query: Query, total: Noised, others: Noised) -> None:
+        question, reach = query.question, _DEVIATIONS * total.variance**0.5
+        records = self._records
+        if question.kind in ("counts", "repeats"):
+            records = Shares.of_counts(self._cells, total)[1]
+        # One record moves a sum by its sensitivity at most, and no count is below zero.
+        most = query.sensitivity * (max(0.0, records) + reach) + reach + (total.variance * query.size) ** 0.5
+        counted = question.kind in ("counts", "repeats", "moments")
+        if (
+            records > _MOST_RECORDS
+            or np.linalg.norm(total.sums) > most
+            or (counted and total.sums.min() < -reach)
+        ):
+            raise Rejected("no records could have given its total")
+        if question.kind == "counts":
+            self._records = (records + reach) * (records >= 1)
+        self._answers.append((question, total))
+        self._others.append((question, others))
+
+    def history(self, members: int) -> History:
+        """With this window in it."""
+        before = self._history
+        rival, settled = before.rival, True
+        base, fresh = before.latest, Lineage.initial(self._cells)
+        if base.windows:
+            alone = self._folded(fresh, pairs=False).release
+            if _contradict(alone, base.totals.release):
+                if rival and not _contradict(alone, rival.totals.release):
+                    base, rival = rival, base
+                else:
+                    base, rival, settled = (
+                        fresh,
+                        rival if rival and rival.windows > base.windows else base,
+                        False,
+                    )
+        totals = self._folded(base, pairs=True)
+        others = self._replayed(base.others, self._others, pairs=False)
+        generator = replace(others.release.generator, rows=totals.release.generator.rows)
+        others = replace(others, release=replace(others.release, generator=generator))
+        lineage = Lineage(totals, others, base.windows + 1)
+        return History(lineage, rival, settled, before.number + 1, self._window.name, members)
+
+    def _start(self, earlier: Totals) -> Inquiry:
+        window = self._window
+        index = int.from_bytes(window.name[:8])
+        return Inquiry(self._cells, earlier, None, index, window.variance, window.repeats)
+
+    def _folded(self, base: Lineage, *, pairs: bool) -> Totals:
+        key, derived = (
+            (base.totals if base.windows else None, len(self._answers), pairs),
+            self._window.derived,
+        )
+        if key not in derived:
+            derived[key] = self._replayed(base.totals, self._answers, pairs=pairs)
+        totals: Totals = derived[key]
+        return totals
+
+    def _replayed(self, earlier: Totals, answers: list[Answer], *, pairs: bool) -> Totals:
+        """Without the pairs no row network is trained, which is most of the work."""
+        inquiry = self._start(earlier)
+        if Shares.of_counts(self._cells, answers[0][1])[1] >= 1:
+            for question, noised in answers:
+                if pairs or question.kind != "moments":
+                    inquiry.take(question, noised)
+        return inquiry.totals()
+
+
+def _question(body: State, cells: Cells) -> Question:
+    """A kind, numbers and arrays, each in its range and of its shape."""
+    if not isinstance(body, dict) or body.keys() != {field.name for field in fields(Question)}:
+        raise Rejected("the question has other fields than this version's")
+    values = dict(body)
+    if not isinstance(kind := values.pop("kind"), str) or kind not in get_args(Kind):
+        raise Rejected("the question is of an unknown kind")
+    encoding = cells.encoding
+    shapes = {"shares": (len(encoding.cell_keys),), "head": zero_weights(encoding).shape}
+    for name, value in values.items():
+        if name in ("share", "kept"):
+            if not (isinstance(value, float) and 0 < value <= 1):
+                raise Rejected(f"the question's {name} is not from 0 to 1")
+        elif isinstance(value, np.ndarray) or (name in shapes and value is not None):
+            values |= checked({name: value}, {name: shapes.get(name, np.shape(value))})
+        elif not isinstance(value, float | None):
+            raise Rejected(f"the question's {name} is neither a number nor an array")
+    return Question(body["kind"], **values)
+
+
+def _contradict(ours: Release, theirs: Release) -> bool:
+    """Whether they differ by more than honest windows do, even as patients and practice change."""
+    if not (ours.has_records and theirs.has_records):
+        return False
+    encoding, first, second = ours.encoding, ours.shares, theirs.shares
+    starts = np.append(encoding.starts, len(encoding.cell_keys))
+    variations = np.add.reduceat(abs(first.probabilities - second.probabilities), starts) / 2
+    noise = (
+        np.diff(starts, append=len(first.estimates))
+        / 2
+        * sum((each.precisions + 1) ** -0.5 for each in (first, second))
+    )
+    excess = (variations - noise).clip(0)
+    if max(excess[:-1].mean(), excess[-1]) > _UNLIKE_SHARES:
+        return True
+    rows = encoding.features(independent_rows(encoding, second.cells, _SAMPLE_ROWS, np.random.default_rng(0)))
+    a, b = (scores_of(each.generator.head, rows) for each in (ours, theirs))
+    a, b = a - a.mean(axis=0), b - b.mean(axis=0)
+    unlike = (a * b).mean() < _LEAST_CORRELATION * a.std() * b.std()
+    return bool(unlike and min(a.std(), b.std()) > _UNLIKE_SCORES / 2)
