@@ -4,6 +4,7 @@ The daemon masks each share and the simulator does not. All else is here, for bo
 """
 
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,10 +66,15 @@ class Answers:
         """How much less that is than a release with this member's own noise."""
         return self._budget.rho_per_release - self.price
 
+    @property
+    def exhausted(self) -> bool:
+        return self._main.left() < 1e-9 or self._taken >= MOST_QUESTIONS
+
     def frame(self) -> State | None:
         """The next question as this member would put it, or None if the window should end."""
-        left = self._main.left()
-        return self.inquiry.ask(left) if left > _LEAST_SHARE and self._taken < MOST_QUESTIONS else None
+        with suppress(Rejected):
+            return None if self.exhausted else self.inquiry.ask(self._main.left())
+        return None
 
     def read(self, question: State) -> Query:
         """Raises `Rejected` for one that is malformed or cannot be paid for."""
@@ -79,7 +85,7 @@ class Answers:
             if query.of_repeats
             else query.share <= self._main.left() + 1e-12
         )
-        if not (affordable and query.share >= _LEAST_SHARE and self._taken < MOST_QUESTIONS):
+        if not (affordable and query.share >= _LEAST_SHARE and not self.exhausted):
             raise Rejected("the question asks for more than is left of the window's budget")
         return query
 
@@ -110,8 +116,10 @@ class Answers:
         self._answered += query.share * (not query.of_repeats)
 
     def conclude(self) -> Effects | None:
-        """The release, or None if the window has ended too early to keep."""
-        return self.inquiry.conclude(self._contributors) if self._answered >= KEPT_FROM else None
+        """The release, or None if the window has ended too early to keep, or its totals are of no use."""
+        with suppress(Rejected):
+            return self.inquiry.conclude(self._contributors) if self._answered >= KEPT_FROM else None
+        return None
 
     def _payer(self, query: Query) -> NoiseShare:
         return self._repeats if query.of_repeats else self._main

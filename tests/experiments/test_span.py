@@ -169,7 +169,7 @@ def test_a_backfill_is_one_release_with_a_nodes_budget(schema, per_patient):
             schema, data=table.visits().drop(columns="person" if per_patient == 1 else []), backfill=True
         )
     )
-    assert (plan.windows, plan.budget.releases_per_patient, plan.budget.sized) == (1, per_patient, True)
+    assert (plan.windows, plan.budget.repeats, plan.budget.sized) == (1, per_patient > 1, True)
 
 
 def test_a_backfill_reports_the_repeat_visits_that_it_left_out(command, no_charts, tally):

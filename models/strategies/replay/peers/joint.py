@@ -56,7 +56,8 @@ class Claim:
         assert self.release
         release = self.release
         arrays = [getattr(each, field.name) for each in release.readings for field in fields(Reading)]
-        arrays += [release.generator.head, *release.shares.state().values()]
+        arrays += [release.generator.head, *release.generator.rows.weights.values()]
+        arrays += [*release.generator.interactions.state().values(), *release.shares.state().values()]
         arrays += [np.array([self.body[name] for name in (*_LIMITS, "settled")])]
         return np.asarray(np.arcsinh(np.concatenate([each.ravel() for each in arrays])), np.float32)
 
@@ -128,6 +129,8 @@ class JointReleases:
         assert release
         own = self._own or History(Lineage.initial(self.cells))
         before, readings = own.latest, release.readings
+        ours = max(0.0, before.totals.records - before.others.records)
+        theirs = max(0.0, 1 - ours / max(1, body["records"]))
         if body["window"] != own.window and (body["number"], body["windows"]) == (
             own.number + 1,
             before.windows + 1,
@@ -136,13 +139,13 @@ class JointReleases:
             pairs = zip(before.others.release.readings, MEMORIES, strict=True)
             readings = tuple(each * memory + release.readings[0] for each, memory in pairs)
         else:
-            ours = max(0.0, before.totals.records - before.others.records)
-            readings = tuple(each * max(0.0, 1 - ours / max(1, body["records"])) for each in readings)
+            readings = tuple(each * theirs for each in readings)
+        interactions = release.generator.interactions
+        interactions = replace(interactions, reading=interactions.reading * theirs)
+        generator = replace(release.generator, worth=readings[-1].worth, interactions=interactions)
         totals = replace(before.totals, release=release, records=float(body["records"]))
         others = replace(
-            initial,
-            release=Release(replace(release.generator, worth=readings[-1].worth), release.shares, readings),
-            records=max(0.0, totals.records - before.totals.records + before.others.records),
+            initial, release=Release(generator, release.shares, readings), records=totals.records * theirs
         )
         lineage = Lineage(totals, others, body["windows"])
         rival = before if before.windows and not body["settled"] else own.rival

@@ -6,17 +6,19 @@ new one, and the next window decides between the two. That rests on the totals a
 does on a member's own patients.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Self, get_args
 
 import numpy as np
 
 from wardmesh.models.classifier import State
-from wardmesh.models.glm.logistic import scores_of, zero_weights
+from wardmesh.models.glm.logistic import scores_of
 from wardmesh.models.privacy.mechanism import Noised, Repeats
 from wardmesh.models.privacy.noise import Integers
 from wardmesh.models.strategies.replay.release.builder import Inquiry, ReleaseBuilder, Totals
+from wardmesh.models.strategies.replay.release.interactions import Interactions
 from wardmesh.models.strategies.replay.release.moments import Cells
 from wardmesh.models.strategies.replay.release.questions import Kind, Question, Respondent
 from wardmesh.models.strategies.replay.release.release import Release
@@ -31,9 +33,8 @@ _MOST_RECORDS = 1e9
 _SAMPLE_ROWS = 256
 _UNLIKE_SHARES = 0.25
 """The total variation in an average column, beyond the noise, at which two windows contradict each other."""
-_UNLIKE_SCORES = 1.0
-"""The same for the deviation of two heads' difference, in log odds, where they also rank patients unlike."""
-_LEAST_CORRELATION = 0.2
+_LEAST_CORRELATION, _CLEAR_SCORES = 0.2, 0.5
+"""So do two heads whose scores correlate less, if each has that standard deviation in log odds."""
 
 Answer = tuple[Question, Noised]
 
@@ -81,6 +82,16 @@ class History:
     """The last one's name, and how many contributed to it."""
 
 
+@contextmanager
+def _or_rejected(reason: str) -> Iterator[None]:
+    """A peer can choose numbers on which the linear algebra fails. Torch's then raises a RuntimeError."""
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            yield
+    except (ArithmeticError, RuntimeError, ValueError):
+        raise Rejected(reason) from None
+
+
 class JointBuilder:
     """One joint window. Any member may frame its questions, so `take` accepts others than `ask` gave."""
 
@@ -93,6 +104,7 @@ class JointBuilder:
         self._respondent = Respondent(cells, cells.encoding.schema, (), None)
         self._records = 0.0
 
+    @_or_rejected("no question follows from its totals")
     def ask(self, left: float) -> State | None:
         for answer in self._answers[self._taken :]:
             self._inquiry.take(*answer)
@@ -110,12 +122,9 @@ class JointBuilder:
             raise Rejected("a window's first question, and no other, is for its counts")
         labels = np.arange(len(encoding.schema.classes))
         values = np.full((len(labels), len(encoding.sizes)), np.nan, np.float32)
-        try:
-            with np.errstate(all="raise", under="ignore"):
-                trial = Respondent(cells, encoding.schema, [Records(values, labels)], None)
-                size = len(trial.sums(replace(question, kept=1.0)))
-        except (ArithmeticError, AssertionError, IndexError, TypeError, ValueError):
-            raise Rejected("the question cannot be answered") from None
+        with _or_rejected("the question cannot be answered"):
+            trial = Respondent(cells, encoding.schema, [Records(values, labels)], None)
+            size = len(trial.sums(replace(question, kept=1.0)))
         return Query(question, size, question.sensitivity(cells), question.share, question.kind == "repeats")
 
     def bring(self, records: Iterable[Records], repeats: Repeats | None) -> None:
@@ -143,6 +152,7 @@ class JointBuilder:
         self._answers.append((question, total))
         self._others.append((question, others))
 
+    @_or_rejected("no generator fits its totals")
     def history(self, members: int) -> History:
         """With this window in it."""
         before = self._history
@@ -160,10 +170,11 @@ class JointBuilder:
                         False,
                     )
         totals = self._folded(base, pairs=True)
-        others = self._replayed(base.others, self._others, pairs=False)
-        generator = replace(others.release.generator, rows=totals.release.generator.rows)
-        others = replace(others, release=replace(others.release, generator=generator))
-        lineage = Lineage(totals, others, base.windows + 1)
+        Release.from_body(totals.release.body(), self._cells.encoding.schema)
+        others = base.others.release
+        others = replace(others, generator=replace(others.generator, rows=totals.release.generator.rows))
+        without_ours = self._replayed(replace(base.others, release=others), self._others, pairs=False)
+        lineage = Lineage(totals, without_ours, base.windows + 1)
         return History(lineage, rival, settled, before.number + 1, self._window.name, members)
 
     def _start(self, earlier: Totals) -> Inquiry:
@@ -192,23 +203,21 @@ class JointBuilder:
 
 
 def _question(body: State, cells: Cells) -> Question:
-    """A kind, numbers and arrays, each in its range and of its shape."""
     if not isinstance(body, dict) or body.keys() != {field.name for field in fields(Question)}:
         raise Rejected("the question has other fields than this version's")
-    values = dict(body)
-    if not isinstance(kind := values.pop("kind"), str) or kind not in get_args(Kind):
+    arrays = {name: value for name, value in body.items() if value is not None}
+    kind, share, kept = (arrays.pop(name, None) for name in ("kind", "share", "kept"))
+    if not isinstance(kind, str) or kind not in get_args(Kind):
         raise Rejected("the question is of an unknown kind")
-    encoding = cells.encoding
-    shapes = {"shares": (len(encoding.cell_keys),), "head": zero_weights(encoding).shape}
-    for name, value in values.items():
-        if name in ("share", "kept"):
-            if not (isinstance(value, float) and 0 < value <= 1):
-                raise Rejected(f"the question's {name} is not from 0 to 1")
-        elif isinstance(value, np.ndarray) or (name in shapes and value is not None):
-            values |= checked({name: value}, {name: shapes.get(name, np.shape(value))})
-        elif not isinstance(value, float | None):
-            raise Rejected(f"the question's {name} is neither a number nor an array")
-    return Question(body["kind"], **values)
+    if not all(isinstance(each, float) and 0 < each <= 1 for each in (share, kept)):
+        raise Rejected("the question's shares are not from 0 to 1")
+    none = Interactions.none(cells.encoding)
+    head, gated = none.reading.anchor.shape, none.reading.gradient.shape[1] - 1
+    shapes: dict[str, dict[str, tuple[int, ...]]] = {
+        "gradient": {"head": head, "shares": (len(cells.encoding.cell_keys),)},
+        "interactions": {"head": head, "gates": none.gates.shape, "scales": (gated,)},
+    }
+    return Question(body["kind"], body["share"], body["kept"], **checked(arrays, shapes.get(kind, {})))
 
 
 def _contradict(ours: Release, theirs: Release) -> bool:
@@ -230,4 +239,4 @@ def _contradict(ours: Release, theirs: Release) -> bool:
     a, b = (scores_of(each.generator.head, rows) for each in (ours, theirs))
     a, b = a - a.mean(axis=0), b - b.mean(axis=0)
     unlike = (a * b).mean() < _LEAST_CORRELATION * a.std() * b.std()
-    return bool(unlike and min(a.std(), b.std()) > _UNLIKE_SCORES / 2)
+    return bool(unlike and min(a.std(), b.std()) > _CLEAR_SCORES)
