@@ -9,7 +9,7 @@ import hashlib
 import time
 
 from wardmesh.node.setup.folder import Folder
-from wardmesh.node.store import audit, facts, migrations, tables
+from wardmesh.node.store import aliases, audit, facts, migrations, tables
 from wardmesh.node.store.database import Damaged, Database, StorageError, bring_up_to_date, create, existing
 from wardmesh.node.store.learning.state import WITHOUT_NOISE, adopt_noised
 from wardmesh.node.store.sharing.releases import OPEN, having, progress
@@ -75,13 +75,15 @@ def _synchronise(database: Database) -> None:
     ).rowcount:
         database.execute("DELETE FROM records WHERE patient IN main.forgotten")
         audit.record(database, "forgetting recovered", patients=lost)
+    if database.execute("INSERT OR IGNORE INTO main.merges SELECT * FROM journal.merges").rowcount:
+        aliases.recover(database)
     if database.execute("INSERT OR IGNORE INTO main.epochs SELECT * FROM journal.epochs").rowcount:
         _begin_epoch(database)
     for table in ("fates", "confirmed"):
         database.execute(f"INSERT OR IGNORE INTO main.{table} SELECT * FROM journal.{table}")
     if theirs > ours:
         _recover(database, ours[0], theirs[0])
-    for table in ("fates", "confirmed", "forgotten", "epochs"):
+    for table in ("fates", "confirmed", "forgotten", "merges", "epochs"):
         database.execute(f"INSERT OR IGNORE INTO journal.{table} SELECT * FROM main.{table}")
     if ours != theirs:
         _mirror(database)

@@ -8,7 +8,7 @@ import numpy as np
 from wardmesh.models.privacy.ledger import Budget, repeat_cost
 from wardmesh.models.privacy.mechanism import Doubles
 from wardmesh.models.privacy.schedule import SIZES, Counted, Gathering, opened_at
-from wardmesh.node.store import facts
+from wardmesh.node.store import aliases, facts
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.learning.backlog import Backlog
 from wardmesh.node.store.sharing.releases import progress
@@ -24,7 +24,12 @@ _UNSPENT = "releasable AND NOT EXISTS (SELECT 1 FROM spent WHERE key = records.k
 """A record is in `spent` and still waiting only after a restore."""
 _LATE = "label < 0 AND awaited = 0 AND due >= 0"
 """A label that is missing from backfilled history is not merely late."""
-_ON_COUNTS = "(SELECT total(cost) FROM counted WHERE patient = this.patient)"
+_ON_COUNTS = (
+    "(SELECT total(cost) FROM counted WHERE patient = this.patient)"
+    " + (SELECT total(cost) FROM carried WHERE patient = this.patient)"
+)
+"""With all that the patient has spent under other ids."""
+_ANY_ID = "patient IN (SELECT this.patient UNION ALL SELECT alias FROM aliases WHERE patient = this.patient)"
 _ON_RELEASES = (
     "(SELECT total(coalesce(own_cost, cost)) FROM spent JOIN ledger USING (entry)"
     " WHERE patient = this.patient)"
@@ -57,6 +62,7 @@ class WindowRecords:
                 database.execute(f"DELETE FROM {table}")
             self._window = {"time": time, "last": database.value("SELECT coalesce(max(seq), 0) FROM records")}
             database.execute("INSERT INTO unlabelled SELECT seq FROM records WHERE label < 0")
+            aliases.carry(database)
             self._admit()
 
     def __iter__(self) -> Iterator[Records]:
@@ -184,6 +190,7 @@ class WaitingRecords:
     def __init__(self, database: Database, budget: Budget | None) -> None:
         self._database = database
         self._budget = budget
+        aliases.carry(database)
         if not facts.COUNTED_FOR.get(database):
             facts.COUNTED_FOR.set(database, 1 + progress(database)[0])
 
@@ -212,7 +219,7 @@ class WaitingRecords:
         cost, most = budget.price(size=which in SIZES) if budget else (0.0, np.inf)
         given = {"time": time, "entry": facts.COUNTED_FOR.get(self._database), "new": new, "cost": cost}
         given |= {"most": most, "windows": budget.releases_per_patient if budget else np.inf}
-        counts = "FROM counted WHERE patient = this.patient AND new = :new"
+        counts = f"FROM counted WHERE {_ANY_ID} AND new = :new"
         return (
             "SELECT seq, patient FROM (SELECT min(seq) AS seq, patient FROM records"
             f"  WHERE {_DUE} AND {_LATE if which == 'unlabelled' else 'label >= 0'} AND {_UNSPENT}"
