@@ -60,6 +60,9 @@ class Results(BaseModel):
     epsilon: float | None
     """None where the run has no privacy guarantee."""
     delta: float | None
+    colluders: int | None = None
+    """Under joint noise, ε holds if no more hospitals than this collude or deviate."""
+    epsilon_if_more_collude: float | None = None
     settings: dict[str, object]
     schema_name: str
     label: str
@@ -148,6 +151,8 @@ def evaluate(
         seed=plan.seed,
         epsilon=plan.budget.epsilon if plan.budget else None,
         delta=plan.budget.delta if plan.budget else None,
+        colluders=plan.colluders,
+        epsilon_if_more_collude=plan.epsilon_if_more_collude,
         settings=dict(plan.settings),
         schema_name=plan.schema.name,
         label=plan.schema.label,
@@ -188,6 +193,8 @@ def _run_notes(traces: Mapping[str, Trace]) -> list[str]:
     refusing = [
         f"{name} refused {t.rejected} of its peers' messages" for name, t in traces.items() if t.rejected
     ]
+    if void := max(trace.void_windows for trace in traces.values()):
+        refusing.append(f"joint windows that ended on an impossible total: {void}")
     return refusing + [
         f"{name} has no model, so no predictions" for name, t in traces.items() if not t.models
     ]

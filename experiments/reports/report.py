@@ -44,7 +44,11 @@ def summary(results: Results) -> str:
 def privacy_terms(budget: Budget | Results | None) -> str:
     if budget is None or budget.epsilon is None:
         return "no privacy guarantee"
-    return f"ε = {budget.epsilon:g}, δ = {budget.delta:g}"
+    terms = f"ε = {budget.epsilon:g}, δ = {budget.delta:g}"
+    if isinstance(budget, Results) and budget.epsilon_if_more_collude:
+        assumption = f"at most {budget.colluders} of the {len(budget.sites)} collude or deviate"
+        terms += f" with joint noise if {assumption}, and ε = {budget.epsilon_if_more_collude:.3g} if more do"
+    return terms
 
 
 def calendar_terms(span: float | None) -> str:
