@@ -22,13 +22,13 @@ def queried(frame, schema, mapping, folder):
     server.start()
     try:
         database = server.new_database()
-        database.load("visits", frame)
+        database.load("visits", frame.assign(place=frame.index))
         options = "--schema", schema, "--mapping", mapping, "--listen", "127.0.0.1:8883"
         wardmesh("init", node, "--name", "central", "--distinct-patients", *options)
         (node / "password").write_text(server.password)
         with (node / "node.toml").open("a") as settings:
             settings.write(f'[sql]\nurl = "{database.url}"\npassword_file = "password"\n')
-            settings.write('query = "SELECT * FROM visits"\n')
+            settings.write('query = "SELECT * FROM visits ORDER BY place"\n')
         (folder / "central.csv").write_text(wardmesh("sql", "check", node, "--print").stdout)
     finally:
         server.remove()
