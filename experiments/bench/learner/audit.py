@@ -1,12 +1,16 @@
 """An attack on our own releases, on synthetic patients only, and the same attack on planted bugs."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from unittest.mock import patch
 
 import numpy as np
 
+from wardmesh.experiments import member
 from wardmesh.experiments.bench.learner.bounds import CONFIDENCE, Bound, Guesses, lower_bound
 from wardmesh.experiments.bench.learner.canaries import CANARIES, OTHERS_A_WINDOW, Game, Variant
+from wardmesh.experiments.bench.learner.lifetime import lifetime
 from wardmesh.experiments.bench.workbench import Bench
 from wardmesh.experiments.plan.options import RunOptions
 from wardmesh.experiments.plan.sources import load_source
@@ -43,8 +47,8 @@ def variants(epsilon: float) -> dict[str, tuple[Variant, int]]:
     """Each with the number of runs that it is scored on."""
     once, twice = Budget(epsilon, releases_per_patient=1), Budget(epsilon)
     return {
-        "default": (Variant(twice, windows=3), 50),
-        "default, one release a patient": (Variant(once, windows=1), 100),
+        "default": (Variant(replace(once, repeats=True), windows=1), 100),
+        "two releases a patient": (Variant(twice, windows=3), 50),
         "bug: no noise": (Variant(once, windows=1, noise=False), 10),
         "bug: no clipping": (Variant(once, windows=1, clipping=False), 10),
         "bug: a record released 20 times": (Variant(once, windows=20, ledger=False), 10),
@@ -58,7 +62,7 @@ def run(bench: Bench) -> Section:
     if not strategy_named(options.strategy).private:
         raise InputError(f"strategy {options.strategy!r} claims no guarantee, so there is nothing to audit")
     # Run options rather than a bare seed, so that stored results lapse when the strategy's code changes.
-    plain = RunOptions(seed=options.seed, strategy=options.strategy)
+    plain = RunOptions(seed=options.seed, strategy=options.strategy, epsilon=options.epsilon)
     tried = {
         name: (replace(variant, strategy=options.strategy, settings=options.settings), runs)
         for name, (variant, runs) in variants(options.epsilon).items()
@@ -67,6 +71,8 @@ def run(bench: Bench) -> Section:
     traced = bench.run(
         {name: partial(trace, variant, plain) for name, (variant, _) in tried.items() if variant.noise}
     )
+    lives = {"default, over two years": False, "bug: repeat visits are free": True}
+    traced |= bench.run({name: partial(trace_life, plain, free_repeats=free) for name, free in lives.items()})
     bounds: list[list[Cell]] = [
         [name, each.sums.canaries, *_cells(each.sums), *_cells(each.weights), _verdict(each, options.epsilon)]
         for name, each in guessed.items()
@@ -87,6 +93,7 @@ def run(bench: Bench) -> Section:
                 "The worst of three extreme patients, traced through every sum, on all the cohort's columns",
                 ["Mechanism", "ε spent", "Same sums, same bytes"],
                 [[name, each.epsilon, "yes" if each.same_bytes else "NO"] for name, each in traced.items()],
+                "Over two years, the counts that close windows and the repeat visits are followed too.",
             ),
         ],
         {"guessed": guessed, "traced": traced},
@@ -122,6 +129,17 @@ def trace(variant: Variant, options: RunOptions) -> Traced:
         ]
     rho = max(map(without.distance, withs))
     return Traced(epsilon_of(rho, variant.budget.delta), all(map(without.same_bytes, withs)))
+
+
+def trace_life(options: RunOptions, *, free_repeats: bool = False) -> Traced:
+    schema, others = _cohort(TRACED_AMONG, options.seed)
+    with (
+        patch.object(member, "repeat_cost", lambda visits, *_: 0.0 * visits)
+        if free_repeats
+        else nullcontext()
+    ):
+        patient = _extremes(schema)[0]
+        return Traced(*lifetime(schema, others, patient, options.strategy, options.epsilon, options.seed))
 
 
 @cache

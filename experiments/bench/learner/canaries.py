@@ -19,9 +19,9 @@ from wardmesh.models.privacy.ledger import Budget
 from wardmesh.models.privacy.mechanism import UNIT, Doubles
 from wardmesh.models.privacy.noise import Integers, Noise
 from wardmesh.models.registry import DEFAULT_STRATEGY, strategy_named
-from wardmesh.models.strategies.replay.release.generator import Generator
+from wardmesh.models.strategies.replay.release import whitening
 from wardmesh.models.strategies.replay.release.moments import Cells
-from wardmesh.models.strategies.replay.release.whitening import Whitening
+from wardmesh.models.strategies.replay.release.release import Release
 from wardmesh.models.strategy import Context, Strategy
 from wardmesh.protocol.messages.codec import pack, unpack
 from wardmesh.streams.records import Records, translate
@@ -83,7 +83,7 @@ class Variant:
             return
         with (
             patch.object(mechanism, "bounded", lambda rows: np.rint(rows * UNIT)),
-            patch.object(Whitening, "gains", lambda _, whitened, __: np.ones(whitened.shape[2])),
+            patch.object(whitening, "gains", lambda whitened, _: np.ones(whitened.shape[1])),
         ):
             yield
 
@@ -137,25 +137,30 @@ class Game:
 
     def _score_sums(self, supposed: Transcript, admitted: list[NDArray[np.intp]]) -> Doubles:
         """The best linear estimate of each coin. `supposed` has the real noised sums, and every canary in."""
-        precision, pull, moments = 4 * np.eye(CANARIES), np.zeros(CANARIES), 0
+        precision, pull, counted = 4 * np.eye(CANARIES), np.zeros(CANARIES), set()
         for each in supposed.measurements:
-            chosen, rows = admitted[each.window], each.last_rows
-            if not len(chosen) or (rows is None and self.variant.strategy != DEFAULT_STRATEGY):
+            chosen, rows, kind = admitted[each.window], each.last_rows, (each.window, len(each.exact))
+            # A window's second counts are of its repeat visits, which `lifetime.py` follows.
+            if not len(chosen) or (
+                rows is None and (self.variant.strategy != DEFAULT_STRATEGY or kind in counted)
+            ):
                 continue
             if rows is None:
-                rows, moments = self._moments[moments % 2][chosen], moments + 1
+                rows = self._counts[len(each.exact)][chosen]
+                counted.add(kind)
             scale = each.scale * (1 if self.variant.noise else _FAINTEST_NOISE)
             effects = np.zeros((CANARIES, len(each.exact)))
-            np.add.at(effects, chosen, rows / scale)
+            np.add.at(effects, chosen, rows[-len(chosen) :] / scale)
             precision += effects @ effects.T
             pull += effects @ ((each.noised - each.exact) / scale + effects.sum(axis=0) / 2)
         return np.asarray(np.linalg.solve(precision, pull), np.float64)
 
     @cached_property
-    def _moments(self) -> list[Doubles]:
-        cells = Cells(Encoding(self.schema))
-        sums = (cells.sums([self.canaries[place : place + 1]]) for place in range(CANARIES))
-        return [np.array(order, np.float64) for order in zip(*sums, strict=True)]
+    def _counts(self) -> dict[int, Doubles]:
+        """What each canary adds to the counts and to the moments, by the length of each."""
+        cells, each = Cells(Encoding(self.schema)), [self.canaries[n : n + 1] for n in range(CANARIES)]
+        sums = [cells.counts([(one, np.ones(1))]) for one in each], [cells.moments([one]) for one in each]
+        return {len(rows[0]): np.array(rows, np.float64) for rows in sums}
 
     @cached_property
     def _usual_clues(self) -> Doubles:
@@ -176,8 +181,12 @@ class Game:
         layouts = {CANARIES: np.arange(CANARIES), encoding.width: features, len(encoding.cell_keys): cells}
         for body in chain.from_iterable(seen.releases):
             if self.variant.strategy == DEFAULT_STRATEGY:
-                generator = Generator.from_body(body, self.schema)
-                clues += [generator.head[0, 1:][features], generator.rows.weights["cell_bias"][cells]]
+                release = Release.from_body(body, self.schema)
+                generator, reading = release.generator, release.readings[0]
+                clues += [
+                    each[0, 1:][features] for each in (generator.head, reading.gradient, reading.anchor)
+                ]
+                clues += [generator.rows.weights["cell_bias"][cells], release.shares.estimates[cells]]
                 continue
             for tensor in _tensors(body):
                 for axis in np.flatnonzero(np.isin(tensor.shape, list(layouts)))[:1]:

@@ -8,6 +8,7 @@ from wardmesh.experiments.bench.learner.trials import MeshScores, auroc, auroc_g
 from wardmesh.experiments.bench.workbench import Bench
 from wardmesh.experiments.plan.plan import RunOptions, make_plan
 from wardmesh.experiments.reports.page import Block, Cell, Section, Table
+from wardmesh.models.encoding import Floats
 from wardmesh.models.strategies.replay.release.generator import MAX_RECORDS
 from wardmesh.models.strategy import Send
 from wardmesh.streams.errors import InputError
@@ -15,7 +16,7 @@ from wardmesh.streams.records import UNLABELLED, Records
 
 ATTACKS = {
     "flipped labels": {"flip"},
-    "noise for weights": {"noise"},
+    "noise for weights and sums": {"noise"},
     "count times 1,000": {"inflate"},
     "flipped labels, count times 1,000": {"flip", "inflate"},
 }
@@ -54,15 +55,20 @@ def attacked(options: RunOptions, attack: str, bad: int) -> MeshScores:
         labels = np.where(records.labels == UNLABELLED, UNLABELLED, (records.labels + 1) % classes)
         return replace(records, labels=labels)
 
+    def scrambled(arrays: dict[str, Floats]) -> dict[str, Floats]:
+        return {
+            name: rng.normal(0, a.std(dtype=float), a.shape).astype(a.dtype) for name, a in arrays.items()
+        }
+
     def tamper(sender: str, send: Send) -> Send:
         body = dict(send.body)
         if sender in names[:bad] and "inflate" in moves:
             body["worth"] = (1000 * body["worth"]).clip(max=MAX_RECORDS)
         if sender in names[:bad] and "noise" in moves:
-            body["weights"] = {
-                name: rng.normal(0, array.std(dtype=float), array.shape).astype(array.dtype)
-                for name, array in body["weights"].items()
-            }
+            body["weights"] = scrambled(body["weights"])
+            readings = body["sums"]["readings"]
+            readings = readings | scrambled({name: readings[name] for name in ("gradient", "anchor")})
+            body["sums"] = body["sums"] | {"readings": readings}
         return replace(send, body=body)
 
     for name in names[:bad] if "flip" in moves else ():

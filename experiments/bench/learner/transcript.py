@@ -33,6 +33,18 @@ class Measurement:
     """What each record of the window's last chunk added. None unless it was summed by `Mechanism.total`."""
 
 
+def replayed(measurements: Sequence[Measurement]) -> Noise:
+    """Noise that happens to give these noised sums again."""
+    noised = (each.noised for each in measurements)
+    return lambda *_: next(noised)
+
+
+def rho_between(some: Sequence[Measurement], others: Sequence[Measurement]) -> float:
+    """What the Gaussian mechanism spends on the difference between two sets of records."""
+    pairs = zip(some, others, strict=True)
+    return float(sum(np.square((a.exact - b.exact) / a.scale).sum() / 2 for a, b in pairs))
+
+
 @dataclass(frozen=True, eq=False)
 class Transcript:
     make: Callable[[], Strategy]
@@ -72,13 +84,10 @@ class Transcript:
 
     def on(self, windows: Windows, *, taught: bool = False) -> Self:
         """The strategy's run on other records, had the noise happened to give the same sums."""
-        noised = (each.noised for each in self.measurements)
-        return self.of(self.make, windows, lambda *_: next(noised), taught=taught)
+        return self.of(self.make, windows, replayed(self.measurements), taught=taught)
 
     def distance(self, other: Self) -> float:
-        """The ρ that the Gaussian mechanism spends on the difference between the two sets of records."""
-        pairs = zip(self.measurements, other.measurements, strict=True)
-        return float(sum(np.square((a.exact - b.exact) / a.scale).sum() / 2 for a, b in pairs))
+        return rho_between(self.measurements, other.measurements)
 
     def same_bytes(self, other: Self) -> bool:
         return pack(self.releases) == pack(other.releases)

@@ -41,7 +41,7 @@ def test_the_bound_is_sound_and_nearly_tight_for_randomised_response():
 
 
 def test_the_default_leaks_a_little_and_less_than_it_claims():
-    guessed = audit.guess(VARIANTS["default, one release a patient"], 8, RunOptions(), repeatable=True)
+    guessed = audit.guess(VARIANTS["default"], 8, RunOptions(), repeatable=True)
     assert 0 < guessed.sums.epsilon < DEFAULT_EPSILON
     assert guessed.weights.epsilon < DEFAULT_EPSILON
 
@@ -52,9 +52,16 @@ def test_guessing_refutes_the_claim_under_a_bug(bug):
 
 
 def test_an_extreme_patient_who_keeps_returning_spends_nearly_all_and_no_more():
-    traced = audit.trace(VARIANTS["default"], RunOptions())
+    traced = audit.trace(VARIANTS["two releases a patient"], RunOptions())
     assert 0.9 * DEFAULT_EPSILON < traced.epsilon <= DEFAULT_EPSILON
     assert traced.same_bytes
+
+
+def test_counts_releases_and_repeat_visits_together_stay_within_the_budget():
+    traced = audit.trace_life(RunOptions())
+    assert 0.85 * DEFAULT_EPSILON < traced.epsilon <= DEFAULT_EPSILON
+    assert traced.same_bytes
+    assert audit.trace_life(RunOptions(), free_repeats=True).epsilon > DEFAULT_EPSILON
 
 
 def test_one_release_too_many_is_caught():
@@ -92,7 +99,7 @@ class Histogram(Strategy):
 
 def test_the_audit_works_on_any_private_strategy(monkeypatch):
     monkeypatch.setitem(registry.STRATEGIES, "histogram", f"{__name__}:Histogram")
-    honest = replace(VARIANTS["default, one release a patient"], strategy="histogram")
+    honest = Variant(Budget(releases_per_patient=1), windows=1, strategy="histogram")
     traced = audit.trace(honest, RunOptions())
     assert traced.same_bytes and traced.epsilon == pytest.approx(DEFAULT_EPSILON, abs=0.01)
     assert not audit.trace(replace(honest, settings={"leaks": 1}), RunOptions()).same_bytes

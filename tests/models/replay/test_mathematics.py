@@ -18,15 +18,17 @@ from tests.models.glm.reference import (
 from tests.models.replay.wards import SCHEMA, member, release, visits
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.glm.logistic import probabilities_of, scores_of
-from wardmesh.models.privacy.mechanism import Mechanism, on_grid
+from wardmesh.models.privacy.mechanism import on_grid
 from wardmesh.models.strategies.replay.local.memory import Expansion, LocalMemory
 from wardmesh.models.strategies.replay.peers.ensemble import _discriminant
-from wardmesh.models.strategies.replay.peers.evidence import PeerLikelihood
-from wardmesh.models.strategies.replay.peers.weighting import Consensus
+from wardmesh.models.strategies.replay.peers.evidence import Evidence, Panel, PeerRelease
 from wardmesh.models.strategies.replay.release import discriminator
-from wardmesh.models.strategies.replay.release.generator import Generator
+from wardmesh.models.strategies.replay.release.interactions import GatedCurvature, Interactions
 from wardmesh.models.strategies.replay.release.moments import Cells, Moments
-from wardmesh.models.strategies.replay.release.whitening import Whitening
+from wardmesh.models.strategies.replay.release.readings import Reading, curvature_at, newton_step
+from wardmesh.models.strategies.replay.release.release import Release
+from wardmesh.models.strategies.replay.release.shares import Shares
+from wardmesh.models.strategies.replay.release.whitening import Whitening, gains
 
 ENCODING, RECORDS = Encoding(SCHEMA), visits(500, 0)
 FEATURES = ENCODING.features(RECORDS.values)
@@ -38,9 +40,12 @@ def memory():
 
 
 @pytest.fixture(scope="module")
-def peer():
-    body = release(member("peer"), visits(1000, 1, ages=(0, 60))).body
-    return PeerLikelihood.of(Generator.from_body(body, SCHEMA), ENCODING)
+def evidence(memory):
+    us = member()
+    us.learn(RECORDS)
+    bodies = [release(member(f"peer{n}"), visits(1000, n, ages=(0, 60))).body for n in (1, 2)]
+    peers = [PeerRelease(Release.from_body(body, SCHEMA), ENCODING) for body in bodies]
+    return Evidence(Panel.of(peers), memory.main_effects, us._local.shares)
 
 
 def test_leverage_and_degrees_of_freedom_are_the_dense_ones(memory):
@@ -58,53 +63,56 @@ def test_main_effects_take_in_the_interactions_by_a_ridge_regression(memory):
     assert_close(memory.main_effects.weights, expected)
 
 
-def test_a_peers_gradient_is_autograds(memory, peer):
-    curvature, weights = peer.curvature, memory.main_effects.weights
-
-    def log_likelihood(w):
-        slopes = w[0, 1:]
-        apart = w[0, 0] + double(curvature.mean[0]) @ slopes - float(peer.level[0])
-        quadratic = float(curvature.mass[0]) * apart**2 + slopes @ double(curvature.scatter[0, 0]) @ slopes
-        return slopes @ double(peer.information[0]) - quadratic / 2
-
-    assert_close(peer.gradient(weights), autograd(log_likelihood, weights))
-
-
-def test_advice_is_the_dense_solve_of_the_weighted_sum(memory, peer):
-    ours = memory.main_effects
-    consensus = Consensus.of(ours, {"a": peer, "b": peer * 0.5}, {})
-    curvature, gradient = dense(ours.curvature), 0
-    for opinion in consensus.opinions.values():
-        theirs = opinion.likelihood.with_random_intercept()
-        alone = solve(
-            dense(ours.curvature) + dense(theirs.curvature), ours.prior, theirs.gradient(ours.weights)
-        )
-        assert_close(opinion.advice, alone, 1e-3)
-        assert opinion.weight > 0
-        curvature += opinion.weight * dense(theirs.curvature)
-        gradient += opinion.weight * theirs.gradient(ours.weights)
-    assert_close(consensus.advice[:, 1:], solve(curvature, ours.prior, gradient)[:, 1:], 1e-3)
+def test_a_reading_is_solved_by_generalised_least_squares(memory):
+    ours, rng = memory.main_effects, np.random.default_rng(0)
+    gradient = rng.normal(0, 0.01, ours.weights.shape).astype(np.float32)
+    reading = Reading.of(gradient, ours.weights, 1e-4, 2000, np.float32([0.3]))
+    curvature, whitening = (
+        curvature_at(ours.weights, FEATURES),
+        Whitening(ENCODING, Shares.unknown(ENCODING).cells),
+    )
+    noise, slope = whitening.noise_covariance(ENCODING.width), curvature.scatter[0, 0].astype(float)
+    covariance = (1e-4 + 1e-3 / reading.worth) * noise[0] + slope / 2000
+    prior, gain = dense_prior(ours.prior)[1:, 1:], slope @ np.linalg.inv(covariance)
+    pull = gain @ curvature.centred(gradient)[0, 0] - prior @ ours.weights[0, 1:]
+    step = newton_step(reading, curvature, noise, ours.prior)
+    assert_close(step[0, 1:], np.linalg.solve(gain @ slope + prior, pull), 1e-3)
 
 
-def test_a_peers_weights_stand_for_the_columns_that_it_lacks_by_a_regression(memory, peer):
-    known = np.array([column != "pulse" for column, _ in ENCODING.feature_keys])
-    ours = memory.main_effects.curvature
-    scatter = ours.scatter[0, 0] + np.eye(ENCODING.width)
-    regression = np.linalg.solve(scatter[known][:, known], scatter[known])
-    completed = replace(peer, known=known).completed(ours)
-    assert_close(completed.information, peer.information[:, known] @ regression)
-    theirs = peer.curvature.scatter[0, 0][known][:, known]
-    assert_close(completed.curvature.scatter[0, 0], regression.T @ theirs @ regression)
+def test_the_noise_on_a_gradient_has_the_covariance_that_receivers_assume():
+    whitening = Whitening(ENCODING, member()._builder.release.shares.cells)
+    effects = np.vstack([whitening.gradient(unit) for unit in np.eye(1 + ENCODING.width)[1:]])[:, 1:]
+    assert_close(effects.T @ effects, whitening.noise_covariance(ENCODING.width)[0], 1e-3)
 
 
-def test_covariate_shift_is_measured_by_the_mahalanobis_distance(memory, peer):
-    ours = memory.main_effects
+def test_a_peer_without_worth_adds_nothing_to_the_likelihood(evidence):
+    reading = evidence.panel.readings[-1] * np.float32([[1], [0]])
+    spoiled = replace(reading, gradient=reading.gradient * np.float32([[[1]], [[50]]]))
+    assert_close(evidence.likelihood(spoiled).gradient, evidence.likelihood(reading).gradient)
+
+
+def test_interactions_are_the_dense_solve_with_the_main_effects_left_free(memory):
+    width, rng = ENCODING.width, np.random.default_rng(0)
+    curvature = GatedCurvature(memory.past.curvature, memory.records, memory.main_effects.prior)
+    scatter = memory.past.curvature.scatter[0, 0].astype(float)
+    scatter[:width, :width] += dense_prior(memory.main_effects.prior)[1:, 1:]
+    scatter[width:, width:] += np.eye(len(scatter) - width)
+    expected = np.linalg.inv(np.linalg.inv(scatter)[width:, width:]) - np.eye(len(scatter) - width)
+    assert_close(curvature.slope[0] * memory.records, expected, 1e-3)
+    reading = replace(Interactions.none(ENCODING).reading, worth=np.float32([500]), sampling=np.float32([1]))
+    residual = rng.normal(0, 0.01, (1, len(expected))).astype(np.float32)
+    step = curvature.step(reading, residual, 100 * np.eye(len(expected)))[0, 1:]
+    pull = scatter @ step
+    assert abs(pull[:width]).max() < 1e-3 * abs(pull[width:]).max()
+
+
+def test_covariate_shift_is_measured_by_the_mahalanobis_distance(memory, evidence):
+    ours, mean = memory.main_effects, evidence.means[0]
     covariance = (ours.curvature.scatter[0, 0] + dense_prior(ours.prior)[1:, 1:]) / ours.curvature.mass[0]
-    [apart] = peer.curvature.mean - ours.curvature.mean
-    weights, distance = _discriminant(ours, peer)
+    [apart] = mean - ours.curvature.mean
+    weights, distance = _discriminant(ours, mean)
     assert distance == pytest.approx((apart @ np.linalg.solve(covariance, apart)) ** 0.5, rel=1e-3)
-    means = np.vstack([ours.curvature.mean, peer.curvature.mean])
-    assert_close(scores_of(weights, means)[:, 0], [0, distance])
+    assert_close(scores_of(weights, np.vstack([ours.curvature.mean, mean]))[:, 0], [0, distance])
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
@@ -112,19 +120,17 @@ def test_whitened_rows_are_bounded_and_add_up_to_autograds_weighted_gradient(out
     rng, features = np.random.default_rng(0), on_grid(FEATURES, 8)
     head = rng.normal(0, 0.3, (outputs, 1 + ENCODING.width)).astype(np.float32)
     labels = rng.integers(max(2, outputs), size=len(features))
-    whitening = Whitening.of(FEATURES, head, 500, 500, 10.0)
+    whitening = Whitening(ENCODING, Shares.unknown(ENCODING).cells)
     rows = whitening.rows(FEATURES, labels, head)
     assert 0.9 < np.linalg.norm(rows, axis=1).max() <= 1
-    gains = double(whitening.gains(whitening.whiten(features), probabilities_of(scores_of(head, features))))
-    expected = autograd(lambda w: gains @ log_likelihoods(w, features, labels), head) / whitening.gain
+    weights = double(gains(whitening.whiten(features), probabilities_of(scores_of(head, features))))
+    expected = autograd(lambda w: weights @ log_likelihoods(w, features, labels), head)
     assert_close(whitening.gradient(rows.sum(axis=0)), expected, 0.01)  # the mean row is rounded to the grid
 
 
 def test_the_discriminators_surrogate_has_autograds_gradient_of_the_loss():
     cells = Cells(ENCODING)
-    critic = discriminator.Discriminator(
-        cells, Moments.measure(cells, [RECORDS], Mechanism(None), (0.5, 0.5))
-    )
+    critic = discriminator.Discriminator(cells, Shares.unknown(ENCODING).cells, Moments.exact(cells, RECORDS))
     shape = len(ENCODING.cell_keys), critic._points
     probabilities = torch.tensor(np.random.default_rng(0).random(shape, np.float32), requires_grad=True)
     means = probabilities.mean(1)

@@ -114,8 +114,9 @@ def test_a_diverged_state_recovers_what_it_had_learned_and_keeps_its_noised_sums
     us = member(schema=cluster.SCHEMA)
     us.restore(state, cluster.SCHEMA)
     assert quality(us, records=test) > best - 0.015
-    for part in ("generator", "moments", "history"):
-        np.testing.assert_equal(us.state()[RELEASED][part], state[RELEASED][part])
+    kept, stored = us.state()[RELEASED], state[RELEASED]
+    np.testing.assert_equal({key: kept["generator"][key] for key in stored["generator"]}, stored["generator"])
+    np.testing.assert_equal([kept["moments"], kept["history"]], [stored["moments"], stored["history"]])
     for start in range(20_000, 26_000, 1000):
         us.learn(records(start, 1000))
     assert quality(us, records=test) > best - 0.005

@@ -20,6 +20,7 @@ import numpy as np
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding, Floats
 from wardmesh.models.glm.curvature import Curvature
+from wardmesh.models.glm.laplace import discount
 from wardmesh.models.glm.logistic import scores_of, variances_of
 from wardmesh.models.glm.prior import Prior
 from wardmesh.models.privacy.mechanism import Noised
@@ -30,7 +31,7 @@ from wardmesh.models.strategies.replay.release.generator import Generator, RowNe
 from wardmesh.models.strategies.replay.release.interactions import GatedCurvature, Interactions, can_interact
 from wardmesh.models.strategies.replay.release.moments import Cells, Moments
 from wardmesh.models.strategies.replay.release.questions import Question, Respondent
-from wardmesh.models.strategies.replay.release.readings import Reading, curvature_at, levelled, newton_step
+from wardmesh.models.strategies.replay.release.readings import Reading, curvature_at, disagreement, levelled, newton_step
 from wardmesh.models.strategies.replay.release.release import MEMORIES, Release
 from wardmesh.models.strategies.replay.release.shares import Shares, independent_rows
 from wardmesh.models.strategies.replay.release.whitening import GATED_RIDGE, Whitening
@@ -116,7 +117,7 @@ class Inquiry:
     def ask(self) -> Question | None:
         if not self._plan or self._plan[0].kind not in ("gradient", "interactions"):
             return next(iter(self._plan), None)
-        reading = self._totals.release.readings[-1] + self._reading(self._read)
+        reading = self._totals.release.readings[-1] * self._unchanged() + self._reading(self._read)
         head = _head(reading, self._shares, self._shares, self._samples, _STIFFNESS, _STEP_RADIUS)
         if self._plan[0].kind == "gradient":
             return replace(self._plan[0], shares=self._shares.cells, head=head)
@@ -151,8 +152,8 @@ class Inquiry:
             return totals
         readings = release.readings
         if self._read:
-            reading = self._reading(self._read)
-            readings = tuple(each * memory + reading for each, memory in zip(readings, MEMORIES, strict=True))
+            reading, kept = self._reading(self._read), self._unchanged()
+            readings = tuple(each * (m * kept) + reading for each, m in zip(readings, MEMORIES, strict=True))
         samples = self._drawn()
         head = _head(readings[-1], self._shares, totals.visits, samples, 1.0, _HEAD_RADIUS)
         interactions = _fitted(release.generator.interactions, head, samples)
@@ -230,6 +231,16 @@ class Inquiry:
         enough = events * self._totals.records > _EVENTS_A_TERM
         return enough and self._variance < _NOISE_A_TERM * events * self._records and can_interact(expansion)
 
+    def _unchanged(self) -> float:
+        """The weight that earlier windows keep, which is below 1 if this one shows that outcomes changed."""
+        earlier = self._totals.release.readings[-1]
+        if not (self._read and earlier.worth.all()):
+            return 1.0
+        latest = self._reading(self._read)
+        curvature = curvature_at(latest.anchor, self._samples)
+        noise = Whitening(self._cells.encoding, self._shares.cells).noise_covariance(curvature.size)
+        return discount(*disagreement(earlier, latest, curvature, noise))
+
     def _reading(self, read: list[_Read]) -> Reading:
         """Gradients of this window as one. They share its records, so only their noise averages out."""
         if not read:
@@ -241,13 +252,17 @@ class Inquiry:
         return Reading.of(gradient, anchor, float(weights**2 @ noises), self._records, rates)
 
 
+def _prior(encoding: Encoding, samples: Floats) -> Prior:
+    return Prior.of(encoding).imputing(samples.mean(axis=0)) * _HEAD_PRECISION
+
+
 def _fitted(interactions: Interactions, head: Floats, samples: Floats) -> Interactions:
     """With the weights that their reading gives, beside the main effects `head`."""
     if not interactions:
         return interactions
     expansion, reading = interactions.expansion, interactions.reading
     curvature = Curvature.of(expansion(samples, interactions.gates), variances_of(scores_of(head, samples)))
-    gated = GatedCurvature(curvature, len(samples), Prior.of(expansion.encoding) * _HEAD_PRECISION)
+    gated = GatedCurvature(curvature, len(samples), _prior(expansion.encoding, samples))
     residual = gated.residual(reading, head, np.zeros_like(reading.gradient[:, 1:]))
     precision = np.eye(residual.shape[1], dtype=np.float32) * _GATED_PRECISION
     return replace(interactions, weights=gated.step(reading, residual, precision))
@@ -262,7 +277,7 @@ def _head(
         return head
     curvature = curvature_at(head, samples) * stiffness
     noise = Whitening(encoding, whitened_by.cells).noise_covariance(curvature.size)
-    step = newton_step(reading, curvature, noise, Prior.of(encoding) * _HEAD_PRECISION)
+    step = newton_step(reading, curvature, noise, _prior(encoding, samples))
     length = float(scores_of(step, samples).var(axis=0).mean()) ** 0.5
     return levelled(head + step * (radius / max(length, radius)), samples, wanted.classes)
 

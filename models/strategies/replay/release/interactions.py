@@ -25,6 +25,8 @@ from wardmesh.models.strategies.replay.release.whitening import GATED_RIDGE
 from wardmesh.models.strategy import Rejected
 from wardmesh.models.tensors import MAX_MAGNITUDE, checked
 
+_WORTH_UNIT = 1024  # keeps a worth within the magnitudes that a tensor may have
+
 
 def can_interact(expansion: Expansion) -> bool:
     """S needs the curvature between all features, which a very wide table's does not hold."""
@@ -67,7 +69,7 @@ class Interactions:
 
     def state(self) -> State:
         arrays = {field.name: getattr(self.reading, field.name) for field in fields(Reading)}
-        arrays |= {"gates": self.gates, "weights": self.weights, "worth": np.sqrt(self.reading.worth)}
+        arrays |= {"gates": self.gates, "weights": self.weights, "worth": self.reading.worth / _WORTH_UNIT}
         return {name: array.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE) for name, array in arrays.items()}
 
     @classmethod
@@ -77,7 +79,7 @@ class Interactions:
         found = checked(state, {name: array.shape for name, array in none.state().items()})
         if min(found[name].min() for name in ("worth", "noise", "sampling")) < 0:
             raise Rejected("the release claims a variance below zero")
-        gates, weights, found["worth"] = found.pop("gates"), found.pop("weights"), np.square(found["worth"])
+        gates, weights, found["worth"] = found.pop("gates"), found.pop("weights"), found["worth"] * _WORTH_UNIT
         return cls(none.expansion, gates, Reading(**found), weights)
 
 

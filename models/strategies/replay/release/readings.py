@@ -89,6 +89,18 @@ def newton_step(reading: Reading, curvature: Curvature, noise_covariance: Floats
     return posterior.solve(gradient - prior @ reading.anchor)
 
 
+def disagreement(
+    one: Reading, other: Reading, curvature: Curvature, noise_covariance: Floats
+) -> tuple[float, float]:
+    """A statistic that is chi-squared if the two are readings of the same slopes, and its degrees of freedom."""
+    apart = curvature.centred(one.gradient - other.gradient + curvature @ (one.anchor - other.anchor))
+    covariance = sum(
+        each.covariance(noise_covariance, curvature.scatter) / each.worth[:, None, None, None]
+        for each in (one, other)
+    )
+    return float((apart**2 / np.diagonal(covariance, axis1=2, axis2=3)).sum()), curvature.mean.size
+
+
 def levelled(head: Floats, samples: Floats, rates: Floats) -> Floats:
     """With the intercepts that give the samples these shares of the classes, by proportional fitting."""
     scores = class_scores(scores_of(head, samples))
