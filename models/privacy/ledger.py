@@ -18,9 +18,9 @@ LATE_LABEL_SHARE, SIZE_SHARE = 0.03, 0.007
 noise, and by default each shows some 60 to 90 patients."""
 SIZE_COUNTS = 3
 """The most that a patient pays for in one window: when new, when overdue, and as it closes."""
-REPEAT_RESERVE, REPEAT_PRICE = 0.12, 0.05
+REPEAT_RESERVE, REPEAT_PRICE = 0.12, 0.007
 """Of a lifetime budget: what is kept for repeat visits, and the most that one costs. Most patients come
-once, so the reserve is small. It still counts a few visits in full, and many where windows are large."""
+once, so the reserve is small. It still counts three more in full, and many where windows are large."""
 _SPENT_AT_ONCE = 0.75  # of what a patient has left, so that later visits always count for something
 
 Visits = NDArray[np.int64]

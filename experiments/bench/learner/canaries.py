@@ -139,7 +139,7 @@ class Game:
         """The best linear estimate of each coin. `supposed` has the real noised sums, and every canary in."""
         precision, pull, counted = 4 * np.eye(CANARIES), np.zeros(CANARIES), set()
         for each in supposed.measurements:
-            chosen, rows, kind = admitted[each.window], each.last_rows, (each.window, len(each.exact))
+            chosen, rows, kind = admitted[each.window], each.rows, (each.window, len(each.exact))
             # A window's second counts are of its repeat visits, which `lifetime.py` follows.
             if not len(chosen) or (
                 rows is None and (self.variant.strategy != DEFAULT_STRATEGY or kind in counted)

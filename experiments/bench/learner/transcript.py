@@ -29,8 +29,8 @@ class Measurement:
     exact: Integers
     noised: Integers
     scale: float
-    last_rows: Doubles | None
-    """What each record of the window's last chunk added. None unless it was summed by `Mechanism.total`."""
+    rows: Doubles | None
+    """What each record added. None unless the mechanism bounded and summed them."""
 
 
 def replayed(measurements: Sequence[Measurement]) -> Noise:
@@ -58,18 +58,16 @@ class Transcript:
         cls, make: Callable[[], Strategy], windows: Windows, noise: Noise, *, taught: bool = False
     ) -> Self:
         made, bound = cls(make, [], []), mechanism.bounded
-        last_rows: Doubles | None = None
+        pieces: list[Doubles] = []
 
         def watched_bound(rows: Doubles) -> Doubles:
-            nonlocal last_rows
-            last_rows = bound(rows)
-            return last_rows
+            pieces.append(bound(rows))
+            return pieces[-1]
 
         def watched_noise(sums: Integers, scale: float) -> Integers:
-            nonlocal last_rows
-            noised = noise(sums, scale)
-            made.measurements.append(Measurement(len(made.releases), sums, noised, scale, last_rows))
-            last_rows = None
+            noised, rows = noise(sums, scale), np.vstack(pieces) if pieces else None
+            made.measurements.append(Measurement(len(made.releases), sums, noised, scale, rows))
+            pieces.clear()
             return noised
 
         strategy = make()

@@ -31,7 +31,13 @@ from wardmesh.models.strategies.replay.release.generator import Generator, RowNe
 from wardmesh.models.strategies.replay.release.interactions import GatedCurvature, Interactions, can_interact
 from wardmesh.models.strategies.replay.release.moments import Cells, Moments
 from wardmesh.models.strategies.replay.release.questions import Question, Respondent
-from wardmesh.models.strategies.replay.release.readings import Reading, curvature_at, disagreement, levelled, newton_step
+from wardmesh.models.strategies.replay.release.readings import (
+    Reading,
+    curvature_at,
+    disagreement,
+    levelled,
+    newton_step,
+)
 from wardmesh.models.strategies.replay.release.release import MEMORIES, Release
 from wardmesh.models.strategies.replay.release.shares import Shares, independent_rows
 from wardmesh.models.strategies.replay.release.whitening import GATED_RIDGE, Whitening
@@ -81,11 +87,12 @@ class Totals:
 
     @property
     def visits(self) -> Shares:
-        """Of all visits. Repeat visits are taken to be like the others, in a column where they may be."""
-        shares, repeats = self.release.shares, max(0.0, self.repeat_visits)
-        return shares.mixed(
-            self.repeats.shrunk(shares + self.repeats), repeats / max(1, self.records + repeats)
+        """Of all visits. Noise cannot take a share of the repeat visits past 0 or 1, so few add little."""
+        count, repeats = (
+            max(0.0, self.repeat_visits),
+            replace(self.repeats, estimates=self.repeats.probabilities),
         )
+        return self.release.shares.mixed(repeats, count / max(1, self.records + count))
 
 
 class Inquiry:

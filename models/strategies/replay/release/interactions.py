@@ -79,7 +79,11 @@ class Interactions:
         found = checked(state, {name: array.shape for name, array in none.state().items()})
         if min(found[name].min() for name in ("worth", "noise", "sampling")) < 0:
             raise Rejected("the release claims a variance below zero")
-        gates, weights, found["worth"] = found.pop("gates"), found.pop("weights"), found["worth"] * _WORTH_UNIT
+        gates, weights, found["worth"] = (
+            found.pop("gates"),
+            found.pop("weights"),
+            found["worth"] * _WORTH_UNIT,
+        )
         return cls(none.expansion, gates, Reading(**found), weights)
 
 

@@ -92,7 +92,7 @@ def newton_step(reading: Reading, curvature: Curvature, noise_covariance: Floats
 def disagreement(
     one: Reading, other: Reading, curvature: Curvature, noise_covariance: Floats
 ) -> tuple[float, float]:
-    """A statistic that is chi-squared if the two are readings of the same slopes, and its degrees of freedom."""
+    """Chi-squared if the two are readings of the same slopes, and its degrees of freedom."""
     apart = curvature.centred(one.gradient - other.gradient + curvature @ (one.anchor - other.anchor))
     covariance = sum(
         each.covariance(noise_covariance, curvature.scatter) / each.worth[:, None, None, None]
