@@ -43,6 +43,10 @@ class ReplayScores:
     own: Joined
 
 
+Runs = Mapping[tuple[Cohort, int | None, bool, int], ReplayScores]
+"""By the weeks, whether patients are held out, and the seed."""
+
+
 @dataclass(frozen=True)
 class Regressions:
     """The references that no seed changes."""
@@ -67,8 +71,12 @@ def run(bench: Bench) -> Section:
     wanted = [(c, weeks, False) for c in cohorts for weeks in (*SPANS, BACKFILL)]
     wanted += [(c, weeks, holds_out[c]) for c in cohorts for weeks in (OWN_SPAN, BACKFILL)]
     runs = bench.run({(*each, s): partial(replay, *each, s) for s in seeds for each in wanted})
+    jointly = [(c, weeks, False) for c in cohorts for weeks in SPANS]
+    joint = bench.run({(*each, s): partial(replay, *each, s, joint=True) for s in seeds for each in jointly})
 
-    def on_test(cohort: Cohort, spans: Sequence[int | None], which: str) -> Estimate | None:
+    def on_test(
+        cohort: Cohort, spans: Sequence[int | None], which: str, runs: Runs = runs
+    ) -> Estimate | None:
         scores = [[getattr(runs[cohort, weeks, False, s].test, which) for weeks in spans] for s in seeds]
         return Estimate.of([mean_of(_mean(each) for each in seed) for seed in scores])
 
@@ -83,6 +91,7 @@ def run(bench: Bench) -> Section:
             **{f"replay, {weeks} weeks": on_test(c, [weeks], "mesh") for weeks in SPANS},
             "Alone, backfilled": on_test(c, [BACKFILL], "alone"),
             "replay, backfilled": on_test(c, [BACKFILL], "mesh"),
+            "replay, on a stream with joint noise": on_test(c, SPANS, "mesh", joint),
             "DP-SGD with a server": Estimate.of([rivals.get((c, s)) for s in seeds]),
             f"Pooled logistic regression{NO_GUARANTEE}": fixed[c].pooled,
             f"Pooled gradient boosting{NO_GUARANTEE}": Estimate.of([boosted[c, s] for s in seeds]),
@@ -103,7 +112,9 @@ def run(bench: Bench) -> Section:
     return Section("Consortia", blocks, {"own patients": own})
 
 
-def replay(cohort: Cohort, weeks: int | None, hold_out: bool, seed: int) -> ReplayScores:
+def replay(
+    cohort: Cohort, weeks: int | None, hold_out: bool, seed: int, *, joint: bool = False
+) -> ReplayScores:
     """The members' records arrive evenly over `weeks`, or are all backfilled."""
     consortium = cohort.load().holding_out(seed) if hold_out else cohort.load()
     options = RunOptions(
@@ -113,6 +124,7 @@ def replay(cohort: Cohort, weeks: int | None, hold_out: bool, seed: int) -> Repl
         span=weeks * WEEK if weeks else None,
         backfill=weeks is BACKFILL,
         seed=seed,
+        joint_noise=joint,
     )
     plan = make_plan(options)
     traces = Simulator(plan, keep=()).run()

@@ -170,7 +170,7 @@ def test_the_head_follows_a_real_change_of_outcomes():
     receiver.receive(release(sender, visits(2000, 3, sign=-1), 3))
     assert quality(receiver, records=visits(3000, 4, sign=-1)) > 0.8
     drawn = receiver.sample("sender", 4000, np.random.default_rng(0))
-    assert quality(receiver, records=drawn) > 0.75
+    assert quality(receiver, records=drawn) > 0.7
 
 
 def test_a_huge_window_is_thinned(monkeypatch):

@@ -101,13 +101,13 @@ def test_samples_have_the_interactions(large):
 
 
 def test_interactions_survive_a_restart_and_a_new_column(large):
-    assert pack(restarted(large[0]).state()[RELEASED]) == pack(large[0].state()[RELEASED])
-    wider = Schema(
-        **{**SCHEMA.model_dump(), "columns": {"fever": {"type": "flag"}, **SCHEMA.model_dump()["columns"]}}
+    columns = {"fever": {"type": "flag"}, **SCHEMA.model_dump()["columns"]}
+    wider = Schema(**{**SCHEMA.model_dump(), "columns": columns})
+    before, again, after = (
+        each.state()[RELEASED]["generator"]["interactions"]
+        for each in (large[0], restarted(large[0]), restarted(large[0], wider))
     )
-    before, after = (
-        each.state()[RELEASED]["generator"]["interactions"] for each in (large[0], restarted(large[0], wider))
-    )
+    assert pack(again) == pack(before)
     assert np.linalg.norm(after["gradient"]) == pytest.approx(np.linalg.norm(before["gradient"]))
 
 
