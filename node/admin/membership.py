@@ -18,7 +18,7 @@ from wardmesh.streams.errors import InputError
 
 
 def save_consortium(folder: Folder, consortium: Consortium) -> None:
-    content = consortium.model_dump(mode="json", exclude={"members"})
+    content = consortium.model_dump(mode="json", exclude={"members"}, exclude_none=True)
     members = [card.model_dump(mode="json", exclude_defaults=True) for card in consortium.members]
     write_private(folder.consortium, tomlkit.dumps(content | ({"members": members} if members else {})))
 

@@ -45,6 +45,10 @@ class Privacy(Document):
     approve_releases: bool = False
     accept_without_guarantee: tuple[str, ...] = ()
     """Strategies that may share with no guarantee. Naming a private one drops its noise."""
+    joint_noise: bool = False
+    """The hospital's consent to add only a share of the noise, where the consortium's terms ask for that."""
+    colluders: int | None = Field(None, ge=0, le=255)
+    """The fewest colluding members that joint noise must bear. By default a third of the largest roster."""
 
     def budget_for(self, schema: "Schema", strategy: "type[Strategy]") -> ledger.Budget:
         """With the shares kept back that pay for repeat visits, and for deciding when a window closes."""
@@ -65,6 +69,8 @@ class Privacy(Document):
             distinct_patients=self.distinct_patients and other.distinct_patients,
             approve_releases=self.approve_releases or other.approve_releases,
             accept_without_guarantee=tuple(accepted),
+            joint_noise=self.joint_noise and other.joint_noise,
+            colluders=None if self.colluders is None else max(self.colluders, other.colluders or 0),
         )
 
 
@@ -217,10 +223,23 @@ class NodeConfig(Document):
         return config
 
 
+class JointTerms(Document):
+    """What members agree on to share out their noise. A node refuses terms that are looser than its own."""
+
+    epsilon: float = Field(ledger.DEFAULT_EPSILON, ge=0.01, le=1000)
+    delta: float = Field(ledger.DEFAULT_DELTA, ge=1e-15, le=1e-3)
+    colluders: int | None = Field(None, ge=0, le=255)
+    deadline: Duration = Field(60.0, gt=0)
+    """How long a member that is alive may keep one phase of a window waiting."""
+    tick: Duration = Field(1.0, gt=0)
+    """Messages leave on multiples of this time, or of a quarter of a release's delay if that is shorter."""
+
+
 class Consortium(Document):
     name: str = Field(min_length=1, max_length=200)
     strategy: str = DEFAULT_STRATEGY
     seed: int = Field(0, ge=0)
     settings: dict[str, Any] = Field(default_factory=dict)
+    joint_noise: JointTerms | None = None
     members: tuple[Card, ...] = ()
     """The peers that this hospital trusts."""

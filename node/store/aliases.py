@@ -25,7 +25,7 @@ WITH ids (id, root) AS (
 )
 SELECT root, id, entry, -1, total(coalesce(own_cost, cost))
 FROM ids CROSS JOIN spent ON patient = id CROSS JOIN ledger USING (entry) GROUP BY id, entry
-UNION ALL SELECT root, id, entry, new, cost FROM ids CROSS JOIN counted ON patient = id
+UNION ALL SELECT root, id, entry, new, cost FROM ids CROSS JOIN charges ON patient = id
 """
 
 

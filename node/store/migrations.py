@@ -189,12 +189,33 @@ CREATE TRIGGER undo_events AFTER UPDATE OF undone ON seen WHEN new.undone BEGIN
 END;
 """
 
-_SHARED_3 = "ALTER TABLE spent ADD COLUMN own_cost REAL;"
+_SHARED_3 = """
+ALTER TABLE spent ADD COLUMN own_cost REAL;
+CREATE TABLE shares (
+    entry INTEGER PRIMARY KEY, first INTEGER NOT NULL, digest BLOB NOT NULL, step INTEGER NOT NULL,
+    part REAL NOT NULL, partners INTEGER NOT NULL, colluders INTEGER NOT NULL, honest INTEGER NOT NULL,
+    UNIQUE (digest, step)
+);
+"""
+
+_JOINT_3 = """
+CREATE INDEX shares_by_window ON shares (first);
+CREATE VIEW charges AS SELECT entry, new, patient,
+    cost * CASE new WHEN 3 THEN (SELECT total(part) FROM shares WHERE first = counted.entry) ELSE 1 END
+    AS cost FROM counted;
+CREATE TABLE joint_state (part TEXT PRIMARY KEY, content BLOB NOT NULL);
+CREATE TABLE joint_records (
+    seq INTEGER PRIMARY KEY, key INTEGER, patient INTEGER, visits INTEGER, allowance REAL
+);
+"""
 
 _FACTS_3 = "UPDATE facts SET value = json_set(value, '$.overdue', 0.0) WHERE name = 'gathering';"
 
-DATABASE = {2: _RELEASES_2 + _IMPORTS_2, 3: _SHARED_3 + _FACTS_3 + _POLLED_3 + _MERGES_3 + _EVENTS_3}
-JOURNAL = {2: _JOURNAL_2, 3: _SHARED_3 + _MERGES_3 + append_only("merges")}
+DATABASE = {
+    2: _RELEASES_2 + _IMPORTS_2,
+    3: _SHARED_3 + _JOINT_3 + _FACTS_3 + _POLLED_3 + _MERGES_3 + _EVENTS_3,
+}
+JOURNAL = {2: _JOURNAL_2, 3: _SHARED_3 + _MERGES_3 + append_only("merges", "shares")}
 """For each format, the step to it from the one before."""
 
 _PATIENCE_S = 5.0

@@ -31,11 +31,23 @@ CREATE TABLE spent (           -- keyed hashes of each record that took part in 
 CREATE TABLE windows (entry INTEGER PRIMARY KEY, records INTEGER NOT NULL);  -- how many each one admitted
 CREATE TABLE counted (         -- patients in the noised counts that decide when a window closes
     entry INTEGER NOT NULL,    -- the ledger's next one when the window opened
-    new INTEGER NOT NULL,      -- 1 for the count of new patients, 2 for that at a deadline, 0 for late labels
+    new INTEGER NOT NULL,      -- 1 for the count of new patients, 2 for that at a deadline, 0 for late labels;
+                               -- 3 for a record in a joint window, and 4 for repeat visits in one
     patient INTEGER NOT NULL,
     cost REAL NOT NULL,
     PRIMARY KEY (entry, new, patient)
 ) WITHOUT ROWID;
+CREATE TABLE shares (          -- each answer that this node has given in a joint window
+    entry INTEGER PRIMARY KEY,
+    first INTEGER NOT NULL,    -- the window's first, under which `counted` has its patients and their price
+    digest BLOB NOT NULL,      -- the window's
+    step INTEGER NOT NULL,
+    part REAL NOT NULL,        -- of that price
+    partners INTEGER NOT NULL,
+    colluders INTEGER NOT NULL,
+    honest INTEGER NOT NULL,   -- it had 1 / honest of the noise, so alone it costs that many times more
+    UNIQUE (digest, step)
+);
 CREATE TABLE fates (           -- what became of each message; releases.py has the life cycle
     entry INTEGER NOT NULL,
     fate TEXT NOT NULL,
@@ -106,7 +118,7 @@ JOURNAL = (
     _HISTORY
     + _PRESENT
     + append_only("ledger", "spent", "windows", "counted", "fates", "confirmed", "forgotten", "epochs")
-    + append_only("merges")
+    + append_only("merges", "shares")
 )
 
 SPENT_BY_PATIENT = "CREATE INDEX spent_by_patient ON spent (patient)"
@@ -115,6 +127,18 @@ DATABASE = f"""{_HISTORY}{_PRESENT}
 CREATE UNIQUE INDEX spent_by_key ON spent (key);
 {SPENT_BY_PATIENT};
 CREATE INDEX counted_by_patient ON counted (patient);
+CREATE INDEX shares_by_window ON shares (first);
+CREATE VIEW charges AS SELECT entry, new, patient,  -- `counted`, with a joint window at what was paid of it
+    cost * CASE new WHEN 3 THEN (SELECT total(part) FROM shares WHERE first = counted.entry) ELSE 1 END
+    AS cost FROM counted;
+CREATE TABLE joint_state (part TEXT PRIMARY KEY, content BLOB NOT NULL);  -- messages, and a window's secrets
+CREATE TABLE joint_records (   -- those of the open joint window
+    seq INTEGER PRIMARY KEY,
+    key INTEGER,
+    patient INTEGER,
+    visits INTEGER,            -- 0 if admitted, NULL if it lacked its label, else its patient's repeat visits
+    allowance REAL
+);
 
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;  -- JSON
 CREATE TABLE counts (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
