@@ -57,7 +57,7 @@ def carry(array: Floats, sources: Indices) -> Floats:
 
 
 @dataclass(frozen=True)
-class _Feature:
+class Feature:
     name: str
     test: Literal["ramp", "equal", "missing"]
     start: float = 0.0
@@ -65,23 +65,23 @@ class _Feature:
     offset: float = 0.0
 
 
-def _features_of(column: Column) -> list[_Feature]:
+def features_of(column: Column) -> list[Feature]:
     """A number is cumulative ("thermometer") bins, each a ramp so that the place within a bin counts too.
 
     They run outwards from the middle bin, so a missing number at first reads as a typical one.
     """
     if isinstance(column, Category):
-        found = [_Feature(f"={value}", "equal", code) for code, value in enumerate(column.values)]
-        found.append(_Feature("other", "equal", OTHER))
+        found = [Feature(f"={value}", "equal", code) for code, value in enumerate(column.values)]
+        found.append(Feature("other", "equal", OTHER))
     elif not isinstance(column, Number):
-        found = [_Feature("yes", "equal", 1)]
+        found = [Feature("yes", "equal", 1)]
     else:
         spans = [(low, high) for low, high in pairwise(bin_edges(column).tolist()) if low < high]
         found = [
-            _Feature(str(n), "ramp", low, high - low, offset=n < len(spans) // 2)
+            Feature(str(n), "ramp", low, high - low, offset=n < len(spans) // 2)
             for n, (low, high) in enumerate(spans)
         ]
-    return [*found, _Feature(MISSING, "missing")]
+    return [*found, Feature(MISSING, "missing")]
 
 
 def _cells_of(column: Column) -> list[str]:
@@ -112,7 +112,7 @@ class Encoding:
         """How many cells each column has. The last is "missing"."""
         self.starts: Indices = np.cumsum(self.sizes) - self.sizes
 
-        features = [(n, name, f) for n, (name, c) in enumerate(columns.items()) for f in _features_of(c)]
+        features = [(n, name, f) for n, (name, c) in enumerate(columns.items()) for f in features_of(c)]
         self.feature_keys: list[Key] = [(name, feature.name) for _, name, feature in features]
         self.width = len(features)
         self.feature_columns: Indices = np.array([n for n, _, _ in features], np.intp)

@@ -7,7 +7,7 @@ import numpy as np
 
 from wardmesh.models.classifier import Classifier, classifier_named
 from wardmesh.models.dsn import DSN
-from wardmesh.models.encoding import Encoding, Floats, _features_of
+from wardmesh.models.encoding import Encoding, Floats, features_of
 from wardmesh.models.export.graph import FLOAT, Tensor
 from wardmesh.models.nn.mlp import MLP, Layers
 from wardmesh.models.preprocessing.pipeline import Prepared
@@ -33,7 +33,7 @@ def predict(classifier: Classifier, values: Tensor) -> Tensor:
 
 
 def _features(encoding: Encoding, values: Tensor) -> Tensor:
-    features = [each for column in encoding.schema.columns.values() for each in _features_of(column)]
+    features = [each for column in encoding.schema.columns.values() for each in features_of(column)]
     start, length, offset = np.array([(f.start, f.length, f.offset) for f in features], np.float32).T
     tested = np.where([each.test == "equal" for each in features], start, np.nan)
     if_missing = encoding.features(np.full((1, len(encoding.sizes)), np.nan, np.float32))
@@ -120,7 +120,7 @@ def _step(step: Step, schema: Schema, fitted: Values, values: Tensor) -> Tensor:
             numbers = [isinstance(column, Number) for column in schema.columns.values()]
             return constant(numbers).where((values - fitted[0]) / fitted[1], values)
         case OneHot():
-            return _variables(step._variables(schema), values, len(schema.columns))
+            return _variables(step.variables(schema), values, len(schema.columns))
     raise InputError(
         "a model with the preprocessing step `impute` holds the values of some hundreds of records, so it is "
         f"not exported; {_INSTEAD}"

@@ -132,7 +132,7 @@ class OneHot(Step):
     step: Literal["one-hot"] = "one-hot"
 
     def describe(self, schema: Schema) -> Schema:
-        variables = self._variables(schema)
+        variables = self.variables(schema)
         columns: dict[str, Column] = {
             name: schema.columns[column] if value is None else Flag()
             for name, (column, value) in zip(variables.names, variables.keys, strict=True)
@@ -140,9 +140,9 @@ class OneHot(Step):
         return schema.model_copy(update={"columns": columns})
 
     def apply(self, schema: Schema, fitted: Values, values: Values) -> Values:
-        return self._variables(schema).matrix(values)
+        return self.variables(schema).matrix(values)
 
-    def _variables(self, schema: Schema) -> Variables:
+    def variables(self, schema: Schema) -> Variables:
         keys: list[Variable] = [
             (name, value)
             for name, column in schema.columns.items()

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[2]
-EXTRAS = {"opacus", "distributed", "umap"}
+EXTRAS = {"onnx", "opacus", "distributed", "umap"}
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PART_OF = {"pydantic_core": "pydantic"}
 
