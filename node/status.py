@@ -175,7 +175,7 @@ def _alarms(status: Status, setup: Setup, database: Database, live: Live | None)
         yield from _mesh_alarms(status.peers)
     if (status.last_arrival_s or 0) > max(DAY, setup.config.windows.release_every):
         yield "no_new_data", "no record has come for longer than a window; check the inbox or the feed"
-    if files := sum(1 for _ in (setup.folder.path / "quarantine").glob("*")):
+    if files := sum(not each.match("*.reason.txt") for each in (setup.folder.path / "quarantine").glob("*")):
         yield "quarantine", f"{files} files in {setup.folder.path / 'quarantine'} await the operator"
 
 

@@ -67,6 +67,12 @@ BENCHMARKS = {
     "strategies": Benchmark("costs.strategies:run", "seed only", "Strategies' costs. Parts: their names."),
     "footprint": Benchmark("costs.footprint:run", _RUN, "What a batch and a release cost one node."),
     "reading": Benchmark("costs.ingestion:reading", "seed seeds", "Reading files, against pandas."),
+    "mappings": Benchmark("costs.mappings:mapped", "seed seeds", "What mappings and lists of codes cost."),
+    "examples": Benchmark(
+        "examples:run",
+        f"{_PAPER} only",
+        "The example schemas on their data. Parts: complaint, reasons, eicu, stroke.",
+    ),
     "inbox": Benchmark("costs.ingestion:inbox", _DATA, "5 million rows through a daemon's inbox."),
     "prepare": Benchmark("costs.ingestion:prepare", "seeds", "`prepare mimic` at MIMIC's full size."),
     "serving": Benchmark("costs.serving:run", _DATA, "The latency of a prediction, idle and in training."),

@@ -36,7 +36,8 @@ def test_the_tutorial_as_it_stands(tmp_path):
     assert "ε = 3" in printed and "mesh against triage_acuity" in printed
     assert len(pd.read_csv(tmp_path / "synthetic.csv")) == 5
     risks, latest = (pd.read_csv(tmp_path / name) for name in ("risks.csv", "demo/latest.csv"))
-    assert list(risks) == ["p_0", "p_1", "alone_p_0", "alone_p_1"]
+    assert list(risks) == ["p_0", "p_1", "alone_p_0", "alone_p_1", "stay_id"]
+    assert risks.stay_id.equals(latest.stay_id)
     assert auroc(latest.outcome_hospitalization.to_numpy() == 1, risks.p_1.to_numpy()) > 0.75
     assert not risks.p_1.equals(risks.alone_p_1)
 
