@@ -7,7 +7,7 @@ import numpy as np
 from wardmesh.models.export.graph import FLOAT, Tensor
 from wardmesh.models.export.strings import any_by_row, either, literal, matches, split, tokenize, unroll
 from wardmesh.streams.parsing.cells import Blanks
-from wardmesh.streams.parsing.codes import _CODE, _SHAPES, plain
+from wardmesh.streams.parsing.codes import CODE, SHAPES, plain
 from wardmesh.streams.schema import Codes
 from wardmesh.streams.schema.comorbidities import CONDITIONS, expand
 
@@ -27,7 +27,7 @@ def read(texts: Tensor, column: Codes, blanks: Blanks, version: int | None) -> T
     def any_code(found: Tensor) -> Tensor:
         return by_record(found.column())
 
-    spelt = [_CODE.findall(text) for text in sorted(blanks.texts)]
+    spelt = [CODE.findall(text) for text in sorted(blanks.texts)]
     counts = ~matches(written, (rf"{literal(words[0])}(?:\.0)?" for words in spelt if len(words) == 1))
     blank_part = matches(written, (literal(word) for words in spelt for word in words))
     code = tokenize(written, tokenexp=r"[^.-](?:.*[^.-])?").take(0, 1)
@@ -36,9 +36,7 @@ def read(texts: Tensor, column: Codes, blanks: Blanks, version: int | None) -> T
         grouped = groups.cast(FLOAT).op("ReduceSum", [1], keepdims=0) > 0.0
         found, given = by_record(groups), any_code(counts & (grouped | ~blank_part))
     else:
-        only_9, both, like_10 = (
-            matches(code, [shape]) & counts for shape in _SHAPES.pattern[1:-1].split(")|(")
-        )
+        only_9, both, like_10 = (matches(code, [shape]) & counts for shape in SHAPES)
         both, only_10 = both & ~only_9, like_10 & ~only_9 & ~both
         likely_9 = code.filled(version == 9) if version else matches(code, ["V.*"])
         shows_9, shows_10 = any_code(only_9), any_code(only_10)

@@ -22,11 +22,11 @@ from wardmesh.streams.parsing import terms as rules
 from wardmesh.streams.parsing.cells import Blanks
 from wardmesh.streams.schema import Text
 
-_LETTER = rf"(?:[^\PL{rules._UNSPACED}]|[\pN\x{{300}}-\x{{36f}}\x{{900}}-\x{{dff}}])"
+_LETTER = rf"(?:[^\PL{rules.UNSPACED}]|[\pN\x{{300}}-\x{{36f}}\x{{900}}-\x{{dff}}])"
 _NOT = r"(?i:n['’]t)"
 _TOKEN = "|".join(
     [
-        rf"[{rules._UNSPACED}]|\d+\.\d+|{_LETTER}+|[.,;:!?()|]",
+        rf"[{rules.UNSPACED}]|\d+\.\d+|{_LETTER}+|[.,;:!?()|]",
         rf"(?i:w/o(?:ut)?\b|c/o\b|w/)|{_LETTER}*{_NOT}\b|\(-\)|\B\+\b",
     ]
 )
@@ -71,8 +71,8 @@ def _written_out(tokens: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     raw = given.distinct
     parts = [tokenize(raw, separators=[f"{_NOT}$"]).take(0, 1), matches(raw, [f".*{_NOT}"]).where("not", "")]
     parts.append(raw.filled(""))
-    for short, long in rules._SHORTHAND.items():
-        words, is_it = [*rules._TOKEN.findall(long), "", ""], matches(raw, [literal(short)])
+    for short, long in rules.SHORTHAND.items():
+        words, is_it = [*rules.TOKEN.findall(long), "", ""], matches(raw, [literal(short)])
         parts = [is_it.where(word, part) for word, part in zip(words, parts, strict=False)]
     kept = ~tokens.equals("+") | given.shifted(given.fit("[a-z].*"), 1)
     codes = given.codes.only(kept)
@@ -85,13 +85,13 @@ def _found(tokens: _Tokens, column: Text) -> Tensor:
     terms = [
         (words, group)
         for group, listed in enumerate(column.terms.values())
-        for words in filter(None, (rules._TERM_WORD.findall(rules._prepared(term)) for term in listed))
+        for words in filter(None, (rules.TERM_WORD.findall(rules.prepared(term)) for term in listed))
     ]
     vocabulary = {word: at for at, word in enumerate(dict.fromkeys(w for words, _ in terms for w in words))}
     patterns = (".*".join(map(literal, word.split("*"))) for word in vocabulary)
     graph = tokens.places.graph
     fits = graph.stack([matches(tokens.distinct, [pattern]) for pattern in patterns])
-    abbreviated = tokens.fit(f".{{1,{rules._ABBREVIATED}}}") & tokens.shifted(tokens.among("."), 1)
+    abbreviated = tokens.fit(f".{{1,{rules.ABBREVIATED}}}") & tokens.shifted(tokens.among("."), 1)
     following = tokens.after(tokens.places, abbreviated.where(2, 1))
     affirmed, denied_after = ~_denied(tokens), _denied_after(tokens)
 
@@ -110,14 +110,14 @@ def _found(tokens: _Tokens, column: Text) -> Tensor:
 
 def _denied_after(tokens: _Tokens) -> Tensor:
     """Which tokens are followed by a denial that ends its phrase."""
-    answer = tokens.among(rules._DENIES_BEFORE) & tokens.shifted(tokens.among([*rules._STOPS, ","]), 1)
+    answer = tokens.among(rules.DENIES_BEFORE) & tokens.shifted(tokens.among([*rules.STOPS, ","]), 1)
     return tokens.shifted(answer | (tokens.among(":?(") & tokens.shifted(answer, 1)), 1)
 
 
 def _denied(tokens: _Tokens) -> Tensor:
     """Which tokens a denial before them reaches."""
-    denial = tokens.among(rules._DENIES) & ~tokens.shifted(tokens.among(rules._NO_DENIAL), 1)
-    for first, second in rules._DENIES_WITH.items():
+    denial = tokens.among(rules.DENIES) & ~tokens.shifted(tokens.among(rules.NO_DENIAL), 1)
+    for first, second in rules.DENIES_WITH.items():
         denial = denial | (tokens.among([first]) & tokens.shifted(tokens.among([second]), 1))
     answers = tokens.shifted(tokens.among(","), 1) & tokens.shifted(tokens.among(":?"), -1)
     starts = tokens.places.only(denial & ~answers)
@@ -129,8 +129,8 @@ def _denied(tokens: _Tokens) -> Tensor:
 
 def _reaches(tokens: _Tokens, starts: Tensor) -> Tensor:
     """How many tokens each denial covers. All denials walk on together, a token at a time."""
-    lists_all = tokens.among(rules._LISTS_ALL).take(starts)
-    kinds = [",", ["or", "nor"], ["and"], rules._STOPS | rules._TURNS, rules._DENIES]
+    lists_all = tokens.among(rules.LISTS_ALL).take(starts)
+    kinds = [",", ["or", "nor"], ["and"], rules.STOPS | rules.TURNS, rules.DENIES]
     truths = [tokens.among(kind) for kind in kinds]
 
     def step(
@@ -140,11 +140,11 @@ def _reaches(tokens: _Tokens, starts: Tensor) -> Tensor:
         comma, is_or, is_and, ends, denies = (each.take(place) for each in truths)
         joins = is_or | (is_and & lists_all)
         words = (comma | joins).where(0, words + 1)
-        going = going & ~(ends | (words > rules._REACH) | (pending & denies))
+        going = going & ~(ends | (words > rules.REACH) | (pending & denies))
         commas_join = commas_join | (comma & pending & lists_all)
         pending = ~(joins | (comma & commas_join)) & (pending | comma)
         reach = (going & ~pending).where(done + 1, reach)
         return going.cast(FLOAT).op("ReduceSum", keepdims=0) > 0.0, going, pending, commas_join, words, reach
 
     state = [(BOOL, starts.filled(each)) for each in (True, False, False)] + [(INT, starts.filled(0))] * 2
-    return starts.graph.loop(20 * rules._REACH - 1, state, step)[-1]
+    return starts.graph.loop(20 * rules.REACH - 1, state, step)[-1]

@@ -23,13 +23,14 @@ from wardmesh.streams.parsing.cells import UNKNOWN, Blanks
 from wardmesh.streams.schema import Codes
 from wardmesh.streams.schema.comorbidities import CONDITIONS, expand
 
-_CODE = re.compile(r"[\w.-]+", re.ASCII)
-_SHAPES = re.compile(
-    r"(\d{1,3}(?:\.\d{0,2})?|\d{4,5}(?:\.0)?|E\d{3}\.\d)"
-    r"|(V\d\d(?:\.?\d{1,2})?|E[089]\d\d\d?)"
-    r"|([A-Z]\d[\dA-Z]\.?[\dA-Z]{0,4})"
+CODE = re.compile(r"[\w.-]+", re.ASCII)
+SHAPES = (
+    r"\d{1,3}(?:\.\d{0,2})?|\d{4,5}(?:\.0)?|E\d{3}\.\d",
+    r"V\d\d(?:\.?\d{1,2})?|E[089]\d\d\d?",
+    r"[A-Z]\d[\dA-Z]\.?[\dA-Z]{0,4}",
 )
-"""Of ICD-9, of both revisions, and of ICD-10."""
+"""Of ICD-9, of both revisions, and of ICD-10. `models/export/codes.py` restates these rules for ONNX."""
+_SHAPES = re.compile("|".join(f"({shape})" for shape in SHAPES))
 _GIVEN, _ICD, _ONLY_9, _ONLY_10, _IF_9, _IF_10 = (1 << bit for bit in range(6))
 """What a code shows. With one of the last two, its groups hold only if it is of that revision."""
 _NO_CODES = "_"
@@ -96,7 +97,7 @@ class CodeReader:
             each: Groups.of_prefixes(CONDITIONS[name].prefixes(each) for name in column.flags)
             for each in ((9, 10) if column.index else ())
         }
-        spelt = [_CODE.findall(text.upper()) for text in blanks.texts]
+        spelt = [CODE.findall(text.upper()) for text in blanks.texts]
         self._blanks = {words[0] for words in spelt if len(words) == 1}
         self._blank_parts = {word for words in spelt for word in words}
         """As the N and the A of N/A."""
@@ -182,7 +183,7 @@ def _bytes_of(texts: Any) -> tuple[NDArray[np.uint8], _Places]:
 
 
 def _bounds(content: NDArray[np.uint8], cells: _Places) -> tuple[_Mask, _Mask]:
-    """Where a code starts, and just past where one ends. A code is what `_CODE` matches, within one cell."""
+    """Where a code starts, and just past where one ends. A code is what `CODE` matches, within one cell."""
     inside = ((content | 32) - np.uint8(ord("a")) < 26) | (content == ord("_"))
     inside |= (content - np.uint8(ord("-")) < 13) & (content != ord("/"))
     follows = np.concatenate([[False], inside[:-1]])

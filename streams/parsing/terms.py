@@ -1,7 +1,7 @@
 """Free text, such as a chief complaint, into a flag for each of the schema's lists of terms.
 
 A term is found as whole words, and not where it is plainly denied. The rules for that are a small subset of
-NegEx (Chapman et al. 2001), in English.
+NegEx (Chapman et al. 2001), in English. `models/export/terms.py` restates them for ONNX.
 """
 
 import re
@@ -18,19 +18,19 @@ from wardmesh.streams.parsing import columns
 from wardmesh.streams.parsing.cells import Blanks, spelling
 from wardmesh.streams.schema import Text
 
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 """Chinese and Japanese put no space between words, so each character counts as one."""
-_WORD = rf"[{_UNSPACED}]|\d+\.\d+|(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+"
-_TOKEN = re.compile(rf"{_WORD}|[.,;:!?()|]")
-_TERM_WORD = re.compile(rf"\*?(?:{_WORD})\*?")
-_SHORTHAND = {"w/o": " without ", "w/out": " without ", "c/o": " reports ", "w/": " with ", "n't": " not "}
-_SHORTHAND |= {"n’t": " not ", "(-)": " (no) ", "+": " positive "}
+_WORD = rf"[{UNSPACED}]|\d+\.\d+|(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+"
+TOKEN = re.compile(rf"{_WORD}|[.,;:!?()|]")
+TERM_WORD = re.compile(rf"\*?(?:{_WORD})\*?")
+SHORTHAND = {"w/o": " without ", "w/out": " without ", "c/o": " reports ", "w/": " with ", "n't": " not "}
+SHORTHAND |= {"n’t": " not ", "(-)": " (no) ", "+": " positive "}
 _SHORT = re.compile(r"\b(?:w/o(?:ut)?\b|c/o\b|w/)|n['’]t\b|\(-\)|(?<!\w)\+(?=[a-z])")
 
-_LISTS_ALL = {"denies", "denied", "deny", "denying"}
-_DENIES = {*_LISTS_ALL, "no", "not", "without", "never", "neither", "nil"}
-_DENIES_WITH = {"negative": "for", "neg": "for", "free": "of", "absence": "of"}
-_NO_DENIAL = {
+LISTS_ALL = {"denies", "denied", "deny", "denying"}
+DENIES = {*LISTS_ALL, "no", "not", "without", "never", "neither", "nil"}
+DENIES_WITH = {"negative": "for", "neg": "for", "free": "of", "absence": "of"}
+NO_DENIAL = {
     "change",
     "improvement",
     "improving",
@@ -42,11 +42,11 @@ _NO_DENIAL = {
     "sure",
 }
 """As in "no relief of chest pain"."""
-_DENIES_BEFORE = {"no", "none", "denied", "absent", "negative", "neg", "free"}
+DENIES_BEFORE = {"no", "none", "denied", "absent", "negative", "neg", "free"}
 """As in "chest pain: no". Such a word ends its phrase."""
-_STOPS = {".", ";", "!", "?", ")", "|"}
-_TURNS = {"but", "however", "although", "though", "except", "yet", "with", "now", "reports", "reporting"}
-_TURNS |= {
+STOPS = {".", ";", "!", "?", ")", "|"}
+TURNS = {"but", "however", "although", "though", "except", "yet", "with", "now", "reports", "reporting"}
+TURNS |= {
     "has",
     "admits",
     "endorses",
@@ -58,15 +58,15 @@ _TURNS |= {
     "since",
     "after",
 }
-_REACH = 6
+REACH = 6
 """Words from a denial, or from the last "or" or comma of its list. NegEx takes five."""
-_ABBREVIATED = 4
+ABBREVIATED = 4
 """A term goes on past a point after a word of so many letters at most, as in "abd. pain"."""
 _LONGEST_WORD = 60
 
 
-def _prepared(text: str) -> str:
-    return _SHORT.sub(lambda found: _SHORTHAND[found[0]], spelling(text.replace("\n", ";")))
+def prepared(text: str) -> str:
+    return _SHORT.sub(lambda found: SHORTHAND[found[0]], spelling(text.replace("\n", ";")))
 
 
 class Terms:
@@ -76,14 +76,14 @@ class Terms:
         self._by_first = defaultdict[str, list[tuple[list[str], int]]](list)
         self._words: set[str] = set()
         for place, terms in enumerate(lists):
-            for words in filter(None, (_TERM_WORD.findall(_prepared(term)) for term in terms)):
+            for words in filter(None, (TERM_WORD.findall(prepared(term)) for term in terms)):
                 self._by_first[words[0]].append((words[1:], 1 << place))
                 self._words.update(words)
         self._open = [word for word in self._words if "*" in word]
         self._fitting = lru_cache(1 << 16)(self._fit)
 
     def __call__(self, text: str) -> int:
-        tokens = _TOKEN.findall(_prepared(text))
+        tokens = TOKEN.findall(prepared(text))
         fits = [self._fitting(token[:_LONGEST_WORD]) for token in tokens]
         if not any(fits):
             return 0
@@ -106,7 +106,7 @@ def _end(tokens: list[str], fits: list[frozenset[str]], start: int, rest: list[s
     """The place after a term whose first word is at `start`, if the rest of it follows."""
     place = start + 1
     for word in rest:
-        place += tokens[place : place + 1] == ["."] and len(tokens[place - 1]) <= _ABBREVIATED
+        place += tokens[place : place + 1] == ["."] and len(tokens[place - 1]) <= ABBREVIATED
         if place >= len(tokens) or word not in fits[place]:
             return None
         place += 1
@@ -119,9 +119,9 @@ def _denied(tokens: list[str]) -> Iterator[int]:
         following = tokens[place + 1]
         if token == "non":
             yield place + 1
-        elif _DENIES_WITH.get(token) == following or (token in _DENIES and following not in _NO_DENIAL):
-            answers = following == "," and tokens[place - 1] in (":", "?")
-            reach = 0 if answers else _reach(token, tokens[place + 1 : place + 20 * _REACH])
+        elif DENIES_WITH.get(token) == following or (token in DENIES and following not in NO_DENIAL):
+            answers = following == "," and tokens[place - 1 : place] in ([":"], ["?"])
+            reach = 0 if answers else _reach(token, tokens[place + 1 : place + 20 * REACH])
             yield from range(place + 1, place + 1 + reach)
 
 
@@ -130,13 +130,13 @@ def _reach(denial: str, following: list[str]) -> int:
 
     After "denies", an "and" or a second comma shows that too.
     """
-    joins = {"or", "nor", "and"} if denial in _LISTS_ALL else {"or", "nor"}
+    joins = {"or", "nor", "and"} if denial in LISTS_ALL else {"or", "nor"}
     reach, words, pending = 0, 0, False
     for place, token in enumerate(following, 1):
         words = 0 if token == "," or token in joins else words + 1
-        if token in _STOPS or token in _TURNS or words > _REACH or (pending and token in _DENIES):
+        if token in STOPS or token in TURNS or words > REACH or (pending and token in DENIES):
             break
-        if token == "," and pending and denial in _LISTS_ALL:
+        if token == "," and pending and denial in LISTS_ALL:
             joins.add(",")
         pending = token not in joins and (pending or token == ",")
         reach = reach if pending else place
@@ -145,7 +145,7 @@ def _reach(denial: str, following: list[str]) -> int:
 
 def _denied_after(following: list[str]) -> bool:
     answer, after, *_ = [*(following[1:] if following[:1] in ([":"], ["?"], ["("]) else following), ".", "."]
-    return answer in _DENIES_BEFORE and (after in _STOPS or after == ",")
+    return answer in DENIES_BEFORE and (after in STOPS or after == ",")
 
 
 class TextReader:
