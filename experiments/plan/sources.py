@@ -83,7 +83,7 @@ def load_source(options: RunOptions) -> Dataset:
 
 def _mappings(options: RunOptions) -> dict[str, Path]:
     """By site, or under `_DATA` and `_TEST`. Those two files go by these words, or by their own names."""
-    keys = {}
+    keys: dict[str, str] = {}
     for word, key, rows in (("data", _DATA, options.data), ("test", _TEST, options.test)):
         if rows is not None:
             stems = [Path(rows.name.removesuffix(".gz")).stem] if isinstance(rows, Path) else []
