@@ -14,7 +14,7 @@ T = TypeVar("T", bound=np.generic)
 
 _DENSE_VALUES = 1 << 22  # matrices of up to 16 MiB together stay whole
 _BLOCKED_VALUES = 1 << 19  # larger ones are cut to about 2 MiB
-_BLOCK_SIZES = (8, 128)  # the least and the most; tuned
+_BLOCK_SIZES = (8, 128)  # the fewest that hold a number's even bins, and the most that stay in cache
 
 
 def block_size(outputs: int, width: int) -> int:

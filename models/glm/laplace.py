@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wardmesh.models.encoding import Floats
 from wardmesh.models.glm.blocks import to_blocks
@@ -27,15 +26,13 @@ from wardmesh.models.glm.logistic import (
 )
 from wardmesh.models.glm.prior import Prior
 
-_INTERCEPT_PRECISION = 0.1  # without a prior, an unseen class has no likeliest intercept; tuned
-_FLAT_VARIANCE = 1e-3  # a direction is flat if the records vary less than this along it; tuned
-_TRUST_RADIUS = 4.0  # root mean square change of the scores within which a curvature holds; tuned
-# Limits on the search, all tuned.
-_MAX_ITERATIONS, _MAX_LINE_ITERATIONS = 15, 12
-_TOLERANCE, _LINE_TOLERANCE = 0.02, 0.05  # in log likelihood, and as a share of the step
-_LONGEST_STEP = 8.0  # as a multiple of the search direction
-_REFACTOR_AT = (2, 5)  # iterations
-# `discount` tolerates a multiple of the mean, some standard deviations and a constant; all tuned.
+_INTERCEPT_PRECISION = 0.1  # odds from 1:500 to 500:1; without it an unseen class has no likeliest intercept
+_TRUST_RADIUS = 4.0  # root mean square change of the scores, over which p (1 - p) may change 50-fold
+_MAX_ITERATIONS, _MAX_LINE_ITERATIONS = 15, 12  # bounds on time
+_TOLERANCE = 0.02  # in log likelihood: far below the 1/2 that chance gives each weight
+_LINE_TOLERANCE = 0.05  # as a share of the step, which forgoes 1/400 of its gain
+# `discount` tolerates a quarter more than the mean, for misfit. With these standard deviations and this
+# constant, it tolerates chance up to the 99.9th percentile at any degrees of freedom.
 _MISFIT, _DEVIATIONS, _SLACK = 1.25, 4, 4
 
 
@@ -65,22 +62,15 @@ class Likelihood:
         precisions = np.full((1, len(weights)), _INTERCEPT_PRECISION, np.float32)
         return cls(weights, gradient, Curvature.of(gradient[:1, 1:], precisions))
 
-    def discounted(self, overall: float, each: Floats, prior: Prior, confirmed: NDArray[np.bool_]) -> Self:
+    def discounted(self, overall: float, each: Floats) -> Self:
         """Multiplied by `overall`, and along each feature by `each` too. The intercepts' prior stays whole.
 
         The gradient balances the prior, so a weight whose gradient is discounted falls back towards zero.
-        One that recent records have `confirmed` keeps enough gradient to stay, and only loses curvature.
         """
         curvature = self.curvature * overall
         roots = to_blocks(np.sqrt(each), curvature.size)
         curvature = replace(curvature, scatter=curvature.scatter * roots[:, :, None] * roots[:, None, :])
-        faded = self.gradient * overall * np.append(np.float32(1), each)
-        # Absolute residuals add up to about twice the mass, which bounds the remaining records' gradient.
-        most = np.minimum(2 * curvature.mass[:, None], abs(prior @ self.weights))
-        gradient = np.where(confirmed & (most > abs(faded)), self.gradient.clip(-most, most), faded)
-        # Project out flat directions, such as a constant column's: a gradient there has no maximum.
-        flat = np.full_like(each, _INTERCEPT_PRECISION + _FLAT_VARIANCE * self.curvature.mass.mean())
-        gradient = self.curvature @ Posterior(self.curvature, Prior.independent(flat)).solve(gradient)
+        gradient = self.gradient * overall * np.append(np.float32(1), each)
         levels = self.of_no_records(self.weights) * (1 - overall)
         return type(self)(self.weights, gradient + levels.gradient, curvature + levels.curvature)
 
@@ -97,9 +87,7 @@ def laplace_step(past: Likelihood, prior: Prior, features: Floats, targets: Floa
     previous: tuple[Floats, Floats, float] | None = None
     travelled = 0.0
     for iteration in range(_MAX_ITERATIONS):
-        # The curvature changes after a long move, and after any move if the batch outweighs the past.
-        outweighs = iteration in _REFACTOR_AT and 2 * variances_of(scores).sum() > past.curvature.mass.sum()
-        if iteration == 0 or travelled > _TRUST_RADIUS / 2 or outweighs:
+        if iteration == 0 or travelled > _TRUST_RADIUS / 2:  # a long move changes the curvature
             posterior = Posterior(past.curvature + Curvature.of(features, variances_of(scores)), prior)
             previous, travelled = None, 0.0
         gradient = gradient_of(features, targets - probabilities_of(scores)) + past_gradient - prior @ weights
@@ -116,8 +104,7 @@ def laplace_step(past: Likelihood, prior: Prior, features: Floats, targets: Floa
         slope = float(((past_gradient - prior @ weights) * direction).sum())
         curvature = float(((gradient_change + prior @ direction) * direction).sum())
         reach = float(np.sqrt(np.square(score_change, dtype=np.float64).mean())) + 1e-12
-        longest = min(_LONGEST_STEP, _TRUST_RADIUS / reach)
-        length = _line_search(scores, score_change, targets, slope, curvature, longest)
+        length = _line_search(scores, score_change, targets, slope, curvature, _TRUST_RADIUS / reach)
         travelled += length * reach
         weights, scores = weights + length * direction, scores + length * score_change
         past_gradient = past_gradient - length * gradient_change

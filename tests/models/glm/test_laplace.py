@@ -56,16 +56,15 @@ def test_a_class_that_never_comes_leaves_the_scores_bounded():
     assert -12 < past.curvature.level(past.weights)[0] < -5
 
 
-@pytest.mark.parametrize("confirmed", [False, True])
-def test_a_discounted_weight_falls_back_unless_recent_records_confirm_it(confirmed):
+def test_a_discounted_weight_falls_back():
     features, _, labels = problem(1, rows=2000)
     past, prior = learned(features, labels, 1, 50.0), Prior.independent(np.full(6, 50, np.float32))
     largest = abs(past.weights[0, 1:]).argmax()
     each = np.where(np.arange(6) == largest, 0.01, 1).astype(np.float32)
-    discounted = past.discounted(1.0, each, prior, np.full(past.weights.shape, confirmed))
+    discounted = past.discounted(1.0, each)
     after = laplace_step(discounted, prior, features[:1], indicators(labels[:1], 1))
     kept = after.weights[0, 1 + largest] / past.weights[0, 1 + largest]
-    assert kept == pytest.approx(float(confirmed), abs=0.15)
+    assert abs(kept) < 0.15
 
 
 @pytest.mark.parametrize("freedom", [1, 10, 1000])

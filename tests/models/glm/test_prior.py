@@ -16,8 +16,18 @@ def test_only_the_ramps_of_one_number_vary_together():
     assert_close(covariance, expected / 4)
 
 
+def test_a_missing_number_is_expected_to_score_as_the_mean_of_those_recorded():
+    values = visits(1000, 0, ages=(70, 100)).values
+    values[:300, 0] = np.nan
+    features = ENCODING.features(values)
+    prior = Prior.of(ENCODING).imputing(features.mean(axis=0))
+    covariance, age = np.linalg.inv(dense_prior(prior * 4.0)[1:, 1:]), ENCODING.feature_columns == 0
+    gap = (features[0] - features[300:].mean(axis=0)) * age
+    assert_close(gap @ covariance * ENCODING.ramps + gap @ covariance @ gap, np.full(len(gap), 1 / 4))
+
+
 def test_its_blocks_are_those_of_the_dense_precision():
-    prior = Prior.of(ENCODING, further=3)
+    prior = Prior.of(ENCODING, further=3).imputing(np.full(ENCODING.width + 3, 0.2, np.float32))
     whole = dense_prior(prior)[1:, 1:]
     for place, block in enumerate(prior.blocks(4)[:-1]):
         its = slice(4 * place, 4 * place + 4)

@@ -71,6 +71,21 @@ def test_children_seen_early_are_remembered_only_with_replay():
     assert kept[True] > kept[False] + 0.02
 
 
+def test_training_at_a_temperature_changes_the_scale_of_the_scores_and_nothing_else():
+    student = hospital(visits(400, 10))._local.student
+    usual, softened = (np.diff(np.log(each.dsn.predict(TEST.values))) for each in (student, student * 0.25))
+    assert np.allclose(usual, 4 * softened, atol=1e-4)
+
+
+def test_a_class_that_stops_with_its_kind_of_patient_leaves_the_memory_as_it_is():
+    records, us = visits(1500, 10), member()
+    records = replace(records, labels=records.labels * (records.values[:, :2] > [60, 105]).all(axis=1))
+    for rows in np.split(np.argsort(-records.values[:, 0]), 10):
+        us.learn(records[rows])
+    assert us._local._classes.stopped.any()
+    assert not us.state()["local"]["from_classes"]
+
+
 def test_a_stream_sorted_by_outcome_is_not_forgotten():
     records, us = visits(1200, 10), member()
     for rows in np.split(np.argsort(records.labels), 8):

@@ -1,8 +1,9 @@
 """Two tests for a stream that has changed: in its outcomes, or in which classes it brings.
 
-*Concept drift.* While the model is right, the residuals r of records not yet learned have mean 0. So the
-fading sum g = Σ r (1, x - μ) gives a score test (Rao 1948): g² / Σ r² (x - μ)² for each feature, and g'Cg
-for all together, where C is the posterior's covariance.
+*Concept drift.* While the model is right, the residuals r of recent records have mean 0, but for their share
+of what the prior shrinks. So the fading sum g = Σ r (1, x - μ), less that share, gives a score test
+(Rao 1948): g² / Σ r² (x - μ)² for each feature, and g'Cg for all together, where C is the posterior's
+covariance. The mean of g'Cg is Σ p (1 - p) x'Cx.
 
 *A class that stops*, as in a file sorted by outcome. Curvature remembers only the records near a boundary
 between classes, and such a file shows none until too late. A Gaussian N(mean, covariance) for each class
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding, Floats, Indices
@@ -20,14 +22,13 @@ from wardmesh.models.glm.curvature import Curvature, PrincipalAxes
 from wardmesh.models.glm.laplace import discount
 from wardmesh.models.glm.logistic import carry_weights, gradient_of
 
-# All tuned.
-RECENT_RECORDS = 3000  # over which a residual fades by a factor of e
-_ALARM = 5.0  # standard deviations of one feature's sum
-_FEATURE_DISCOUNT = 0.05  # of the past, along a feature that raised the alarm
-_LEAST_DISCOUNT = 0.01  # of the whole past
-_OVERDUE = 15  # a class has stopped once so many of its records were expected and none came
-_RECENT_GAPS = 10  # that a class's mean gap covers
-_FADING_RECORDS = 30_000  # that the classes' moments cover
+_RECENT_RECORDS = 1000  # over which a residual fades by a factor of e; 3,000 notices a change later
+_ALARM = 4.5  # standard deviations of one feature's sum, which chance gives one in 150,000
+_FEATURE_DISCOUNT = 0.05  # of the past, along a feature that raised the alarm; 0.2 recovers more slowly
+_MILD = 0.5  # a discount above this is not taken: a model's misfit to new kinds of patient gives as much
+_OVERDUE = 15  # a class has stopped once so many were expected and none came; by chance, once in 3 million
+_RECENT_GAPS = 10  # a long gap fades over so many, by when a class that is still rare has had another
+_FADING_RECORDS = 30_000  # that the classes' moments cover, so that they follow a change in the end
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +37,13 @@ class DriftDetector:
     variances: Floats  # of each sum, without drift
     expected: float = 0.0  # the mean of g'Cg, without drift
 
-    def after(self, centred: Floats, residuals: Floats, leverage: Floats) -> Self:
-        fading = float(np.exp(-len(residuals) / RECENT_RECORDS))
-        squares = residuals**2
+    def after(self, centred: Floats, residuals: Floats, shrinkage: Floats, expected: float) -> Self:
+        """`shrinkage` and `expected` are this batch's parts of the means of g and g'Cg, without drift."""
+        fading = float(np.exp(-len(residuals) / _RECENT_RECORDS))
         return type(self)(
-            fading * self.sums + gradient_of(centred, residuals),
-            fading**2 * self.variances + gradient_of(centred**2, squares),
-            fading**2 * self.expected + float((squares * leverage).sum()),
+            fading * self.sums + gradient_of(centred, residuals) - shrinkage,
+            fading**2 * self.variances + gradient_of(centred**2, residuals**2),
+            fading**2 * self.expected + expected,
         )
 
     def discounts(self, statistic: float, freedom: float, one_error: float) -> tuple[float, Floats]:
@@ -53,8 +54,8 @@ class DriftDetector:
         """
         alarms = (self.sums**2 > _ALARM**2 * (self.variances + 1))[:, 1:].any(axis=0)
         overall = discount(statistic / (self.expected + one_error) * freedom, freedom)
-        if overall < 1:  # small batches cross the threshold only just, so any alarm at least halves the past
-            overall = max(_LEAST_DISCOUNT, overall / 2)
+        # Small batches cross the threshold only just, so the discount is taken twice.
+        overall = 1 if overall > _MILD else overall**2
         return overall, np.where(alarms, _FEATURE_DISCOUNT, np.float32(1))
 
     def reset(self, overall: float, each: Floats) -> Self:
@@ -75,7 +76,7 @@ class DriftDetector:
 class ClassMoments:
     moments: Curvature  # with an output for each class, in which its records weigh 1
     since: Floats  # the records since each class last came
-    gaps: Floats  # the recent mean of the records between two of a class, where it missed whole batches
+    gaps: Floats  # the longest recent run of records without each class, where it missed whole batches
 
     @classmethod
     def empty(cls, encoding: Encoding) -> Self:
@@ -83,17 +84,17 @@ class ClassMoments:
         return cls(Curvature.of(np.zeros((1, encoding.width), np.float32), nothing), nothing[0], nothing[0])
 
     @property
-    def one_has_stopped(self) -> bool:
-        """Whether a class is overdue by its share, and by its recent gaps, since it may have become rare."""
+    def stopped(self) -> NDArray[np.bool_]:
+        """Whether each class is overdue by its share, and by its recent gaps: it may have become rare."""
         by_share = self.since * self.moments.mass > _OVERDUE * self.moments.mass.sum()
-        return bool((by_share & (self.since > _OVERDUE * self.gaps)).any())
+        return np.asarray(by_share & (self.since > _OVERDUE * self.gaps))
 
     def after(self, features: Floats, labels: Indices) -> Self:
         members = np.eye(len(self.since), dtype=np.float32)[labels]
         faded = self.moments * (_FADING_RECORDS / (_FADING_RECORDS + len(labels)))
         counts, spans = members.sum(axis=0), self.since + len(labels)
-        latest = spans * (self.since > 0) / counts.clip(1)
-        gaps = latest + (self.gaps - latest) * np.exp(-counts / _RECENT_GAPS)
+        latest = spans * (self.since > 0) * (counts > 0) / counts.clip(1)
+        gaps = np.maximum(latest, self.gaps * np.exp(-counts / _RECENT_GAPS))
         return type(self)(faded + Curvature.of(features, members), spans * (counts == 0), gaps)
 
     def sample(self, rows: int, rng: np.random.Generator) -> tuple[Floats, Indices]:

@@ -1,6 +1,6 @@
 """The alone DSN, distilled from the memory (Hinton, Vinyals and Dean 2015) by replay (Shin et al. 2017).
 
-It minimises the cross-entropy to the memory's probabilities over a mixture of rows:
+It minimises the cross-entropy to the memory's probabilities, at a temperature, over a mixture of rows:
 
     (1 - synthetic_share) * the newest batch + synthetic_share * samples of a row network without noise
 """
@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from wardmesh.models.classifier import State
-from wardmesh.models.dsn import DSN, softmax
+from wardmesh.models.dsn import DSN, MODULES, UNITS, softmax
 from wardmesh.models.dsn_training import BATCH_ROWS, Lesson, train
 from wardmesh.models.encoding import Encoding, Floats, places
 from wardmesh.models.glm.logistic import carry_weights, class_scores, zero_weights
@@ -29,12 +29,16 @@ from wardmesh.streams.records import Records, Values
 
 # Bounds on time and memory: the feature values in a training step and in a lesson, and a lesson's rows.
 _STEP_VALUES, _LESSON_VALUES, _LESSON_ROWS = 1 << 17, 1 << 22, (256, 2048)
-# The rest are tuned.
-_DSN_DUE, _ROWS_DUE = 0.12, 0.4  # the share of new records at which each network trains again
-_DSN_STEPS, _ROW_STEPS = 110, 60  # if all records are new
-_RATE = 0.006
-_REPLAYED_RECORDS = 30_000  # that the row network's moments cover
-_RELEARNED_LESSONS, _RELEARNED_RECORDS = 4, 3000  # the rows that relearn a memory, and the most they count as
+# Training is most of a small batch's cost, and the DSN's linear part is up to date without it. So it waits
+# for this share of new records, or for `BATCH_ROWS`: any longer, a changing case mix leaves it behind.
+_DSN_DUE = 0.25
+_ROWS_DUE = 0.4  # the share of new records at which the row network trains; it only places the lessons
+_DSN_STEPS, _ROW_STEPS = 110, 60  # if all records are new; twice as many gain nothing
+_RATE = 0.003  # at a temperature; a faster one leaves noise in the scores
+_UNTEMPERED_RATE = 0.006  # without one, the same change of the scores is a longer way
+_TEMPERATURE = 3  # at 1, the loss all but ignores how patients of low risk are ranked
+_REPLAYED_RECORDS = 30_000  # that the row network covers, so that a long history still follows new patients
+_RELEARNED_RECORDS = 3000  # the most that a relearned memory counts as, so that real records soon outweigh it
 
 
 def lesson_rows(encoding: Encoding) -> int:
@@ -65,9 +69,20 @@ class Student:
         bias[-classes:] += change[0]
         return type(self)(DSN(self.dsn.encoding, {**self.dsn.weights, "input": inputs, "bias": bias}), linear)
 
-    def trained(self, lessons: Sequence[Lesson], steps: int, rng: np.random.Generator) -> Self:
+    def __mul__(self, factor: float) -> Self:
+        """With every module's scores multiplied."""
+        weights = self.dsn.weights
+        direct = np.arange(len(weights["bias"]) // MODULES) >= UNITS
+        each = np.tile(np.where(direct, factor, 1), MODULES).astype(np.float32)
+        factors = {"input": each, "bias": each, "stack": each / factor, "output": np.float32(factor)}
+        scaled = {name: np.asarray(array * factors[name]) for name, array in weights.items()}
+        return type(self)(DSN(self.dsn.encoding, scaled), self.linear * factor)
+
+    def trained(
+        self, lessons: Sequence[Lesson], steps: int, rng: np.random.Generator, rate: float = _UNTEMPERED_RATE
+    ) -> Self:
         rows = int(np.clip(_STEP_VALUES // self.dsn.encoding.width, BATCH_ROWS // 4, BATCH_ROWS))
-        return type(self)(train(self.dsn, lessons, rng, steps=steps, rate=_RATE, rows=rows), self.linear)
+        return type(self)(train(self.dsn, lessons, rng, steps=steps, rate=rate, rows=rows), self.linear)
 
     def state(self) -> State:
         return {"dsn": self.dsn.state(), "linear": self.linear}
@@ -87,6 +102,7 @@ class LocalLearner:
         self._cells = Cells(encoding)
         self.memory = LocalMemory.empty(Expansion(encoding))
         self._classes = ClassMoments.empty(encoding)
+        self._from_classes = False  # whether the memory is relearned until a stopped class comes again
         self.student = Student.initial(encoding, seed)
         self.rows = RowNetwork.initial(encoding, np.random.default_rng(seed))
         self._moments = Moments.empty(self._cells)
@@ -100,10 +116,11 @@ class LocalLearner:
     def learn(self, batch: Records, rng: np.random.Generator) -> None:
         features = self.encoding.features(batch.values)
         self._classes = self._classes.after(features, batch.labels)
-        if self._classes.one_has_stopped:
-            self.memory = self._memory_from_classes(lesson_rows(self.encoding), rng)
-        else:
+        if not (self._from_classes and self._classes.stopped.any()):
             self.memory = self.memory.learn(features, batch.labels)
+            self._from_classes = self._forgets_a_stopped_class()
+        if self._from_classes:
+            self.memory = self._memory_from_classes(lesson_rows(self.encoding), rng)
         exact = Moments.exact(self._cells, batch)
         self._moments = self._moments * (_REPLAYED_RECORDS / (_REPLAYED_RECORDS + len(batch))) + exact
         self._new_to_rows += exact.rows
@@ -112,8 +129,8 @@ class LocalLearner:
     def distil(self, batch: Values, synthetic_share: float, rng: np.random.Generator) -> bool:
         """Update the DSN's linear part, and train the rest if enough records are new. Say if it trained."""
         self.student = self.student.with_linear(self.memory.main_effects.weights)
-        new_share = min(1.0, self._new_to_dsn / min(self.memory.records, _REPLAYED_RECORDS))
-        if new_share < _DSN_DUE:
+        records = min(self.memory.records, _REPLAYED_RECORDS)
+        if self._new_to_dsn < min(_DSN_DUE * records, BATCH_ROWS):
             return False
         if (unseen := self._new_to_rows / self._moments.rows) > _ROWS_DUE:
             steps = round(_ROW_STEPS * min(unseen, 1))
@@ -125,10 +142,12 @@ class LocalLearner:
         # A batch of a few records gets a smaller share, or the DSN would overfit them.
         real_share = (1 - synthetic_share) * min(1, len(batch) / BATCH_ROWS)
         lessons = [
-            soft_lesson(values, self.memory.scores(self.encoding.features(values)), share)
+            soft_lesson(values, self.memory.scores(self.encoding.features(values)) / _TEMPERATURE, share)
             for values, share in ((batch, real_share), (replayed, synthetic_share))
         ]
-        self.student = self.student.trained(lessons, round(_DSN_STEPS * math.sqrt(new_share)), rng)
+        steps = round(_DSN_STEPS * math.sqrt(min(1.0, self._new_to_dsn / records)))
+        softened = self.student * (1 / _TEMPERATURE)
+        self.student = softened.trained(lessons, steps, rng, _RATE) * _TEMPERATURE
         self._new_to_dsn = 0.0
         return True
 
@@ -137,12 +156,21 @@ class LocalLearner:
 
         They only approximate the records, so they count as few, and new records soon outweigh them.
         """
-        rows = _RELEARNED_LESSONS * lesson_rows(self.encoding)
+        rows = 4 * lesson_rows(self.encoding)  # it happens once, so it may take longer than a batch
         memory = self._memory_from_classes(rows, np.random.default_rng(self._seed))
         self.memory = memory * min(1.0, _RELEARNED_RECORDS / memory.records)
         untrained = Student.initial(self.encoding, self._seed)
         self.student = untrained.with_linear(self.memory.main_effects.weights)
         self._new_to_dsn = self.memory.records
+
+    def _forgets_a_stopped_class(self) -> bool:
+        """Whether such a class's log probability, for its mean patient, is nearer to its share's than to 0.
+
+        If not, the class stopped because its kind of patient did, and the memory knows it best.
+        """
+        moments = self._classes.moments
+        own = softmax(class_scores(self.memory.scores(moments.mean))).diagonal()
+        return bool((self._classes.stopped & (own**2 < moments.mass / moments.mass.sum())).any())
 
     def _memory_from_classes(self, rows: int, rng: np.random.Generator) -> LocalMemory:
         features, labels = self._classes.sample(rows, rng)
@@ -154,6 +182,7 @@ class LocalLearner:
             "columns": describe(self.encoding.schema),
             "memory": self.memory.state(),
             "classes": self._classes.state(),
+            "from_classes": self._from_classes,
             "student": self.student.state(),
             "rows": self.rows.weights,
             "moments": self._moments.state(),
@@ -164,6 +193,7 @@ class LocalLearner:
         self.memory = LocalMemory.from_state(state["memory"], Expansion(before), self.memory.expansion)
         sources = places(self.encoding.feature_keys, before.feature_keys)
         self._classes = ClassMoments.from_state(state["classes"], sources)
+        self._from_classes = state.get("from_classes", True)
         self.student = Student.from_state(state["student"], before, self.encoding)
         self.rows = RowNetwork(before, state["rows"]).under(self.encoding)
         self._moments = Moments.from_state(state["moments"], Cells(before), self._cells)

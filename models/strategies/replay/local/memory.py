@@ -31,12 +31,12 @@ from wardmesh.models.glm.prior import Prior
 from wardmesh.models.strategies.replay.expansion import GATES, Expansion
 from wardmesh.models.strategies.replay.local.drift import DriftDetector
 
-_REPEATS = 1
-INITIAL_PRECISIONS = np.array([10.0, *[150.0] * GATES], np.float32)  # α₀: main effects, then each gate; tuned
-_HYPERPRIOR_WEIGHTS = 5.0  # c; tuned
-_LEAST_PRECISION = 0.03  # keeps the weights finite where classes separate; tuned
-_OVERLAP = 0.03  # classes overlap if the mean of p(1 - p) is above this; tuned
-_FEWEST_FOR_DRIFT = 100  # records learned before drift is tested; tuned
+# α₀ of the main effects, then of each gate. A standard deviation of 0.3 suits an answer's log odds ratio.
+# Interactions start at a quarter of that: any looser, they cost a hospital of a few hundred records.
+_INITIAL_PRECISIONS = np.array([10.0, *[150.0] * GATES], np.float32)
+_HYPERPRIOR_WEIGHTS = 5.0  # c: α₀ counts as so many weights, so a few hundred records outweigh it
+_LEAST_PRECISION = 0.03  # a standard deviation of 6, which keeps the weights finite where classes separate
+_OVERLAP = 0.03  # of the mean p (1 - p): above it, some 3% of the records are in doubt
 _LARGEST_WEIGHT = 300.0  # several times the weight of a column that decides the outcome
 _LARGEST_LEVEL = 25.0  # log odds of the mean record: one in 70 billion
 
@@ -77,7 +77,7 @@ class LocalMemory:
         zeros = np.zeros((expansion.outputs, 1 + expansion.width), np.float32)
         gates = np.zeros((GATES + 1, 1 + expansion.encoding.width), np.float32)
         past, sketch = Likelihood.of_no_records(zeros), _empty_sketch(expansion)
-        return cls(expansion, past, gates, INITIAL_PRECISIONS, DriftDetector(zeros, zeros), sketch)
+        return cls(expansion, past, gates, _INITIAL_PRECISIONS, DriftDetector(zeros, zeros), sketch)
 
     @property
     def diverged(self) -> bool:
@@ -99,16 +99,15 @@ class LocalMemory:
 
     def learn(self, features: Floats, labels: Indices) -> Self:
         expanded, targets = self.expansion(features, self.gates), indicators(labels, self.expansion.outputs)
-        start, learned = self, self._after_step(expanded, targets)
-        if self.records >= _FEWEST_FOR_DRIFT:
-            start = self._after_drift_test(learned, expanded, targets)
-            learned = learned if start.past is self.past else start._after_step(expanded, targets)
-        for _ in range(_REPEATS * (len(labels) > self.records)):
+        learned = self._after_step(expanded, targets)
+        start = self._after_drift_test(learned, expanded, targets)
+        if start.past is not self.past:
+            learned = start._after_step(expanded, targets)
+        gates = learned._next_gates(features, expanded)
+        if len(labels) > self.records:
             # The batch outweighs the past, so learn it afresh with the gates and the prior that it gave.
-            gates = learned._next_gates(features, expanded)
             start = replace(start, gates=gates, precisions=learned._next_precisions())
             learned = start._after_step(self.expansion(features, gates), targets)
-        gates = learned.gates if len(labels) > self.records else learned._next_gates(features, expanded)
         return replace(learned, gates=gates, precisions=learned._next_precisions(), drift=start.drift)
 
     def __mul__(self, factor: float) -> Self:
@@ -146,7 +145,7 @@ class LocalMemory:
         groups, weights = self.expansion.groups, self.past.weights
         freedom = np.bincount(groups, self._freedom)
         squares = np.bincount(groups, (weights * (self._shape @ weights))[:, 1:].sum(axis=0))
-        precisions = (freedom + _HYPERPRIOR_WEIGHTS) / (squares + _HYPERPRIOR_WEIGHTS / INITIAL_PRECISIONS)
+        precisions = (freedom + _HYPERPRIOR_WEIGHTS) / (squares + _HYPERPRIOR_WEIGHTS / _INITIAL_PRECISIONS)
         return np.asarray(precisions.clip(_LEAST_PRECISION), np.float32)
 
     def _after_drift_test(self, learned: Self, expanded: Floats, targets: Floats) -> Self:
@@ -155,16 +154,17 @@ class LocalMemory:
         The residuals are those of `learned`, which knows the batch. Errors on patients of a new kind vanish
         once they are learned, and only errors that the past insists on remain.
         """
-        residuals = targets - probabilities_of(scores_of(learned.past.weights, expanded))
-        centre = learned.past.curvature.pooled_mean
-        drift = self.drift.after(expanded - centre, residuals, learned._leverage(expanded))
+        scores, centre = scores_of(learned.past.weights, expanded), learned.past.curvature.pooled_mean
+        expected = float((variances_of(scores) * learned._leverage(expanded)).sum())
+        shrinkage = learned._prior @ learned.past.weights * (len(targets) / learned.records)
+        drift = self.drift.after(expanded - centre, targets - probabilities_of(scores), shrinkage, expected)
         gradient = drift.sums + np.insert(centre, 0, 0) * drift.sums[:, :1]
         statistic = float((gradient * learned._posterior.solve(gradient)).sum())
         one_error = float((1 / learned.past.curvature.mass).sum())
         overall, each = drift.discounts(statistic, float(learned._freedom.sum()) + 1, one_error)
         if overall == each.min() == 1:
             return replace(self, drift=drift)
-        past = self.past.discounted(overall, each, self._prior, confirmed=drift.sums * self.past.weights > 0)
+        past = self.past.discounted(overall, each)
         return replace(self * overall, past=past, drift=drift.reset(overall, each))
 
     def _leverage(self, expanded: Floats) -> Floats:
@@ -184,9 +184,8 @@ class LocalMemory:
     @cached_property
     def _shape(self) -> Prior:
         """P."""
-        return self.expansion.prior.imputing(
-            np.pad(self.gates[-1, 1:], (0, np.count_nonzero(self.expansion.groups)))
-        )
+        mean = self.gates[-1, 1:]
+        return self.expansion.prior.imputing(np.pad(mean, (0, self.expansion.width - len(mean))))
 
     @cached_property
     def _prior(self) -> Prior:
