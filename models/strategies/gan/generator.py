@@ -119,6 +119,14 @@ class CellFeatures:
             result[:, span] = block.take(local[place], 0)
         return result[:, :-1]
 
+    def means(self, frequencies: Floats) -> Floats:
+        """For each row of the cells' frequencies, the mean features of records that have them."""
+        result = np.zeros((len(frequencies), self._encoding.width + 1), np.float32)
+        result[:, self._same_name] = frequencies
+        for place, span, block in self._blocks:
+            result[:, span] = frequencies[:, self._encoding.starts[place] :][:, : len(block)] @ block
+        return result[:, :-1]
+
     def backward(self, upstream: Floats) -> Floats:
         """From a gradient in the features to one in the cells, with a row for each cell."""
         result, starts = carry(upstream.T, self._same_name), self._encoding.starts

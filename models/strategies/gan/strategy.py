@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -16,6 +16,7 @@ from wardmesh.models.encoding import Encoding, Key
 from wardmesh.models.nn.mlp import Weights
 from wardmesh.models.strategies.bodies import MessageBody, validated
 from wardmesh.models.strategies.gan.generator import ConditionalGenerator
+from wardmesh.models.strategies.gan.moments import Moments
 from wardmesh.models.strategies.gan.training import Counts, GanTrainer, GanWeights, RateFactors, steps_for
 from wardmesh.models.strategy import RELEASE, Context, Effects, Message, Rejected, Send, Strategy, Window
 from wardmesh.models.tensors import checked
@@ -28,7 +29,10 @@ _MAX_SOURCES = 32
 _DSN_ROWS = 128
 _DSN_RATE = 0.01
 _DSN_PENALTY = 10.0  # over the number of records, as for the pooled DSN
-_GAN_STEPS, _DSN_STEPS = 3.5, 1.5  # times the root of the number of records
+_GAN_STEPS, _DSN_STEPS = 3.5, 2.5  # times the root of the number of records
+_PAPER_SHARE = 0.5  # of synthetic rows; the paper does best from 0.45 to 0.6
+_MAX_DRAWS = 4  # how often, on average, one run of training may draw a real row
+_RESTART_SHARE = 2 / 3  # with more of the records new, the old weights are of little use
 
 
 class _Release(MessageBody):
@@ -82,8 +86,8 @@ def sample(
 
 
 class GanSettings(Document):
-    synthetic_share: float = Field(0.5, ge=0, le=0.95)
-    """Of the DSN's training rows. The rest are the newest batch's."""
+    synthetic_share: float | None = Field(None, ge=0, le=0.95)
+    """Of the DSN's training rows. The rest are the newest batch's. By default it follows the counts."""
     replay: bool = True
     peers: bool = True
     effort: float = Field(1.0, gt=0, le=100)
@@ -94,9 +98,13 @@ class Gan(Strategy):
     name = "gan"
     discloses = (
         "Every member gets this hospital's count of each class, and a generator trained on its records "
-        "with no noise, whose weights and samples can reveal who was among them."
+        "with no noise, whose weights and samples can reveal who was among them, and the values of a record "
+        "whose class has very few."
     )
-    keeps = "The values and labels of the newest batch are kept until the next batch comes."
+    keeps = (
+        "The values and labels of the newest batch are kept until the next batch comes. Of earlier records "
+        "it keeps sums, which can reveal a record while its class has very few."
+    )
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -106,13 +114,15 @@ class Gan(Strategy):
         self._pair = self._trainer.initial(np.random.default_rng(context.seed))
         self._counts = np.zeros(classes)
         """How many records of each class the generator has learned."""
+        self._moments = Moments.empty(encoding)
         self._past: MemberGenerator | None = None
         """This member's generator before the newest batch."""
         self._batch = Records.empty(context.schema)
         self._peers: dict[str, MemberGenerator] = {}
         self._mesh = self._alone = DSN.initial(encoding, context.seed)
         self._seen = self._draws = 0
-        self._stale = False
+        self._new = 0.0
+        """How many records, here or at peers, the mesh DSN has yet to learn."""
         self._model: Model | None = None
 
     def learn(self, batch: Records) -> Effects:
@@ -127,9 +137,17 @@ class Gan(Strategy):
         self._batch, self._counts = Records(batch.values, batch.labels), old + new
         self._seen += len(batch)
         # The rate falls with the batch's share of all records, since each step blurs what was learned before.
-        factors = RateFactors(math.sqrt(len(batch) / self._seen))
-        self._pair = trainer.train(self._pair, pool, steps, rng, factors)
-        self._alone, self._stale = self._train_dsn(self._alone, []), True
+        factors = RateFactors((len(batch) / self._seen) ** 0.25)
+        moments = self._moments if self._settings.replay else Moments.empty(trainer.encoding)
+        self._moments = moments = moments.after(
+            trainer, trainer.encoding.cells(batch.values), batch.labels, rng
+        )
+        pair = trainer.train(
+            self._pair, pool, steps, rng, factors, matching=moments.scatter_gradient(trainer)
+        )
+        self._pair = pair._replace(generator=moments.fit_frequencies(trainer.generator, pair.generator, rng))
+        self._alone = self._train_dsn(self._alone, len(batch), [])
+        self._new += len(batch)
         return ()
 
     def close_window(self, window: Window) -> Effects:
@@ -140,20 +158,24 @@ class Gan(Strategy):
             raise Rejected("gan has no such kind of message")
         source = MemberGenerator.read(message.body, self._trainer.generator)
         if self._settings.peers:
-            self._peers[message.sender], self._stale = source, True
+            held = self._peers.get(message.sender)
+            before = held.counts if held and self._settings.replay else 0
+            self._new += float(np.abs(source.counts - before).sum())
+            self._peers[message.sender] = source
         return ()
 
     def change_members(self, members: tuple[str, ...]) -> Effects:
         if self._peers.keys() - members:
             self._peers = {name: source for name, source in self._peers.items() if name in members}
-            self._mesh, self._stale = self._alone, True
+            self._mesh, self._new = self._alone, max(1, self._known(self._peers.values()))
         return ()
 
     def settle(self) -> None:
-        if self._stale:
+        if self._new:
             peers = [source for _, source in sorted(self._peers.items())]
-            helped = peers and self._settings.synthetic_share
-            self._mesh, self._stale = self._train_dsn(self._mesh, peers) if helped else self._alone, False
+            helped = peers and self._settings.synthetic_share != 0
+            self._mesh = self._train_dsn(self._mesh, self._new, peers) if helped else self._alone
+            self._new = 0.0
             self._model = Model(self._mesh, self._alone) if helped or self._seen else None
 
     def model(self) -> Model | None:
@@ -162,7 +184,9 @@ class Gan(Strategy):
     def peer_weights(self) -> Mapping[str, float]:
         totals = {name: float(source.counts.sum()) for name, source in self._peers.items()}
         whole = sum(totals.values()) + (self._past.counts.sum() if self._past else 0)
-        return {name: self._settings.synthetic_share * total / whole for name, total in totals.items()}
+        peers = self._peers.values()
+        share = self._synthetic_share(self._steps(len(self._batch) * (1 + len(peers)), peers), peers)
+        return {name: share * total / whole for name, total in totals.items()}
 
     def sample(self, member: str, rows: int, rng: np.random.Generator) -> Records:
         source = self._own() if member == self.context.name and self._seen else self._peers.get(member)
@@ -179,6 +203,7 @@ class Gan(Strategy):
                 "pair": list(self._pair),
                 "counts": self._counts,
                 "seen": self._seen,
+                "moments": self._moments.state(),
                 "past": self._past and self._past.body(generator),
                 "batch": [self._batch.values, self._batch.labels],
                 "alone": self._alone.state(),
@@ -186,7 +211,7 @@ class Gan(Strategy):
             "peers": {name: source.body(generator) for name, source in self._peers.items()},
             "mesh": {
                 "dsn": self._mesh.state(),
-                "stale": self._stale,
+                "new": self._new,
                 "draws": self._draws,
                 "served": self._model is not None,
             },
@@ -197,6 +222,11 @@ class Gan(Strategy):
         saved = Encoding(schema)
         self._pair = self._trainer.carry(GanWeights(*local["pair"]), saved)
         self._counts, self._seen = local["counts"], local["seen"]
+        if "moments" in local:
+            self._moments = Moments.from_state(local["moments"], saved, generator.encoding)
+        else:
+            rng = np.random.default_rng(self.context.seed)
+            self._moments = Moments.of_generator(self._trainer, self._pair.generator, self._counts, rng)
         self._past = local["past"] and MemberGenerator.stored(local["past"], saved, generator)
         values, labels = local["batch"]
         self._batch = Records(translate(values, schema, self.context.schema), labels)
@@ -204,26 +234,48 @@ class Gan(Strategy):
         self._mesh, self._alone = (
             DSN.from_state(schema, each).under(generator.encoding) for each in (mesh["dsn"], local["alone"])
         )
-        self._stale, self._draws = mesh["stale"], mesh["draws"]
+        self._new = mesh["new"] if "new" in mesh else mesh["stale"] * max(1.0, len(self._batch))
+        self._draws = mesh["draws"]
         self._model = Model(self._mesh, self._alone) if mesh["served"] else None
 
     def _own(self) -> MemberGenerator:
         return MemberGenerator(self._pair.generator, self._counts)
 
-    def _train_dsn(self, dsn: DSN, peers: list[MemberGenerator]) -> DSN:
-        """The DSN after training on the newest batch, on replay, and on these peers' generators."""
-        rng, schema, share = self._rng(), self.context.schema, self._settings.synthetic_share
-        sources = [self._past, *peers] if self._past else peers
-        known = self._seen + sum(peer.counts.sum() for peer in peers)
-        # Assume that the same share of every member's records is new.
-        new_share = len(self._batch) / self._seen if self._seen else 1.0
-        steps = steps_for(len(self._batch) or known, _DSN_STEPS * self._settings.effort, first=new_share == 1)
+    def _known(self, peers: Collection[MemberGenerator]) -> float:
+        return self._seen + sum(float(peer.counts.sum()) for peer in peers)
+
+    def _sources(self, peers: Collection[MemberGenerator]) -> list[MemberGenerator]:
+        return [self._past, *peers] if self._past else [*peers]
+
+    def _steps(self, new: float, peers: Collection[MemberGenerator]) -> int:
+        """For `new` records. They go by the mean member, so they depend little on this one's size."""
+        first = new > _RESTART_SHARE * self._known(peers)
+        return steps_for(new / (1 + len(peers)), _DSN_STEPS * self._settings.effort, first=first)
+
+    def _synthetic_share(self, steps: int, peers: Collection[MemberGenerator]) -> float:
+        """Real rows teach more than generated ones, but a few that are drawn over and over mislead."""
+        if self._settings.synthetic_share is not None:
+            return self._settings.synthetic_share
+        real, generated = len(self._batch), sum(float(each.counts.sum()) for each in self._sources(peers))
+        favoured = min(1 - _PAPER_SHARE, _MAX_DRAWS * real / (steps * _DSN_ROWS))
+        return 1 - max(favoured, real / max(1, real + generated))
+
+    def _train_dsn(self, dsn: DSN, new: float, peers: list[MemberGenerator]) -> DSN:
+        """The DSN after training on the newest batch, on replay, and on these peers' generators.
+
+        It has yet to learn `new` of the records that those stand for.
+        """
+        rng, schema, sources = self._rng(), self.context.schema, self._sources(peers)
+        known, steps = self._known(peers), self._steps(new, peers)
+        share = self._synthetic_share(steps, peers)
         lessons = [Lesson.of(self._batch, schema, 1 - share)]
         if sources and share:
             rows = math.ceil(min(steps * _DSN_ROWS * share, 1e5))
             generated = sample(self._trainer.generator, sources, rows, rng)
             lessons.append(Lesson.of(generated, schema, share))
-        rate = _DSN_RATE * new_share**0.75
+        if new > _RESTART_SHARE * known:
+            dsn = DSN.initial(self._trainer.encoding, self.context.seed)
+        rate = _DSN_RATE * math.sqrt(min(1, new / known))
         return train(dsn, lessons, rng, steps=steps, rate=rate, penalty=_DSN_PENALTY / known, rows=_DSN_ROWS)
 
     def _rng(self) -> np.random.Generator:

@@ -34,6 +34,9 @@ LossGradients = Callable[[Floats, Floats], tuple[Floats, Floats]]
 """(logits, one-hot classes) -> (the discriminator's dL/dlogits, the generator's for the generated rows).
 The logits have the shape (generated, real and any further sets; rows; outputs)."""
 
+FeatureGradient = Callable[[Floats, Indices], Floats]
+"""(the generated rows' features, their classes) -> the gradient in them of a further loss."""
+
 
 class GanWeights(NamedTuple):
     generator: Weights
@@ -85,7 +88,7 @@ class GanTrainer:
         self.encoding = encoding
         self.generator = ConditionalGenerator(encoding)
         self.discriminator = Layers(encoding.width, UNITS, outputs)
-        self._cell_features = CellFeatures(encoding)
+        self.cell_features = CellFeatures(encoding)
         self._classes = np.eye(len(encoding.schema.classes), dtype=np.float32)
 
     def initial(self, rng: np.random.Generator) -> GanWeights:
@@ -123,12 +126,13 @@ class GanTrainer:
         rng: np.random.Generator,
         factors: RateFactors,
         loss: LossGradients = adversarial_gradients,
+        matching: FeatureGradient | None = None,
     ) -> GanWeights:
         pair, smoothed = (GanWeights(*map(np.copy, start)) for _ in range(2))
         generator, discriminator = (Adam([weights], 0.0, betas=_BETAS) for weights in pair)
         discriminator.rate = factors.discriminator * _DISCRIMINATOR_RATE
         for step in range(steps):
-            gradients = self._gradients(pair, pool, rng.integers(len(pool.labels), size=ROWS), loss)
+            gradients = self._gradients(pair, pool, rng.integers(len(pool.labels), size=ROWS), loss, matching)
             # The generator's rate rises for ten steps, and then falls to a tenth.
             schedule = min((step + 1) / 10, 1 - 0.9 * step / steps)
             generator.rate = factors.generator * _GENERATOR_RATE * schedule
@@ -145,15 +149,24 @@ class GanTrainer:
         generator = self.generator.carry(pair.generator, before.cell_keys)
         return GanWeights(generator, layers.carry_inputs(pair.discriminator, sources))
 
-    def _gradients(self, pair: GanWeights, pool: Pool, rows: Indices, loss: LossGradients) -> GanWeights:
+    def _gradients(
+        self,
+        pair: GanWeights,
+        pool: Pool,
+        rows: Indices,
+        loss: LossGradients,
+        matching: FeatureGradient | None = None,
+    ) -> GanWeights:
         layers, weights, labels = self.discriminator, pair.discriminator, pool.labels[rows]
         draw = self.generator.draw(pair.generator, labels, pool.noise[rows])
         cells = np.concatenate([draw.cells, *pool.cells[:, rows]])
-        trace = layers.forward(weights, self._cell_features.features(cells))
+        trace = layers.forward(weights, self.cell_features.features(cells))
         scores, mean = trace[-1], np.float32(1 / ROWS)
         own, adversary = loss(scores.reshape(-1, ROWS, scores.shape[1]), self._classes[labels])
         gradient = layers.input_gradient(weights, [part[:ROWS] for part in trace], adversary * mean)
+        if matching:
+            gradient += matching(trace[0][:ROWS], labels)
         return GanWeights(
-            self.generator.gradient(pair.generator, draw, self._cell_features.backward(gradient)),
+            self.generator.gradient(pair.generator, draw, self.cell_features.backward(gradient)),
             layers.gradient(weights, trace, own.reshape(scores.shape) * mean) + _PENALTY * weights,
         )

@@ -5,8 +5,9 @@ from tests.models.wards import GROWN, SCHEMA, Wards, accuracy, visits
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.strategies.gan.generator import CellFeatures
 from wardmesh.models.strategy import Message, Rejected
-from wardmesh.protocol.messages.codec import pack
+from wardmesh.protocol.messages.codec import pack, unpack
 from wardmesh.streams.errors import InputError
+from wardmesh.streams.records import Records, translate
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +25,39 @@ def test_cell_features_are_the_encodings_and_backward_is_their_transpose():
     assert (view.backward(upstream).T * encoding.one_hot(cells)).sum() == pytest.approx(
         (view.features(cells) * upstream).sum(), rel=1e-4
     )
+    frequencies = encoding.one_hot(cells).mean(axis=0, keepdims=True)
+    np.testing.assert_allclose(view.means(frequencies)[0], view.features(cells).mean(axis=0), atol=1e-5)
+
+
+def frequencies(records):
+    encoding = Encoding(SCHEMA)
+    cells = encoding.one_hot(encoding.cells(records.values))
+    return np.array([cells[records.labels == label].mean(axis=0) for label in (0, 1)])
+
+
+@pytest.mark.parametrize("stored_without_moments", [False, True])
+def test_tiny_batches_leave_each_classs_cells_as_frequent_as_in_the_records(stored_without_moments):
+    wards, records = Wards("gan", "a"), visits(200, 5)
+    for start in range(0, 200, 10):
+        wards["a"].learn(records[start : start + 10])
+        if start == 100 and stored_without_moments:
+            state = unpack(pack(wards["a"].state()), trusted=True)
+            del state["local"]["moments"]
+            wards["a"].restore(state, SCHEMA)
+    rows = wards["a"].sample("a", 10_000, np.random.default_rng(0))
+    np.testing.assert_allclose(frequencies(rows), frequencies(records), atol=0.04)
+
+
+def test_past_records_count_as_missing_in_a_new_column():
+    wards = Wards("gan", "a")
+    wards["a"].learn(visits(150, 0))
+    wards.schema, new = GROWN, visits(50, 1)
+    wards.restart("a")
+    values = translate(new.values, SCHEMA, GROWN)
+    values[:, 0] = 1
+    wards["a"].learn(Records(values, new.labels))
+    fever = wards["a"].sample("a", 4000, np.random.default_rng(0)).values[:, 0]
+    assert np.isnan(fever).mean() == pytest.approx(0.75, abs=0.05)
 
 
 @pytest.mark.parametrize("schema", [SCHEMA, GROWN])
