@@ -8,7 +8,7 @@ import numpy as np
 
 from wardmesh.models.classifier import Classifier, State
 from wardmesh.models.encoding import Floats, Indices, places
-from wardmesh.models.nn.mlp import MLP, Weights, logit_gradient
+from wardmesh.models.nn.mlp import MLP, Layers, Weights, logit_gradient
 from wardmesh.models.preprocessing.pipeline import Preprocessor
 from wardmesh.models.strategies.kept import PendingRecords
 from wardmesh.models.strategies.split.messages import MAX_ROWS
@@ -17,7 +17,7 @@ from wardmesh.models.strategy import Context
 from wardmesh.streams.records import Records
 from wardmesh.streams.schema import Schema
 
-_MIN_ROWS = 32
+_MIN_ALONE_ROWS = 32  # with no peers, a step's own rows must give the activations' mean
 _FIRST_TURNS = 10
 
 
@@ -26,8 +26,9 @@ class SplitLearner:
         self._context, self._settings = context, settings
         self._preprocessor = Preprocessor(context.schema, settings.preprocessing)
         self._encoding = self._preprocessor.encoding(context.schema)
-        self.network = SplitNetwork(self._encoding, settings.hidden)
-        self.initial = self.network.whole.initial(np.random.default_rng(context.seed))
+        self._hidden = settings.hidden_for(context.schema)
+        self.network = self.network_under(context.schema)
+        self.initial = self.network.initial
         self.first = Segment.at(self.initial[: self.network.first.size])
         self.alone: Segment | None = None
         self._held = PendingRecords.empty(context.schema)
@@ -38,6 +39,10 @@ class SplitLearner:
         """Whether its latest window was empty."""
         self.turns = 0
         """How many turns it has learned in."""
+
+    def network_under(self, schema: Schema) -> SplitNetwork:
+        """With today's widths, for the features of any revision."""
+        return SplitNetwork(self._preprocessor.encoding(schema), self._hidden, self._context.seed)
 
     def warm_start(self, batch: Records) -> None:
         """Train the alone model on a first batch, to be served until a window closes."""
@@ -86,10 +91,11 @@ class SplitLearner:
     def descend(self, step: int, gradient: Floats) -> None:
         features, settings = self._features(self._held.current, self.rows(step)), self._settings
         gradient = self.network.first_gradient(self.first.weights, features, gradient)
-        self.first = self.first.descend(gradient, settings.rate_after(self.turns), settings.penalty)
+        direction = self.network.first_direction(self.first.weights, gradient, self._seen)
+        self.first = self.first.descend(direction, settings.rate_after(self.turns))
 
     def classifier(self, weights: Weights) -> Classifier:
-        return self._preprocessor.serve(MLP(self._encoding, self._settings.hidden, weights))
+        return self._preprocessor.serve(MLP(self._encoding, self._hidden, weights))
 
     def state(self) -> dict[str, State]:
         return {
@@ -109,27 +115,32 @@ class SplitLearner:
         self._held = PendingRecords.from_state(state["records"], schema, self._context.schema)
         self._preprocessor.restore(state["preprocessing"], schema)
         before = self._preprocessor.encoding(schema)
-        network = SplitNetwork(before, self._settings.hidden)
+        whole = MLP.shape(before, self._hidden)
+        first = Layers(*whole.sizes[:2])
         sources = places(self._encoding.feature_keys, before.feature_keys)
-        self.first = Segment(*(network.first.carry_inputs(each, sources) for each in state["first"]["part"]))
+        self.first = Segment(*(first.carry_inputs(each, sources) for each in state["first"]["part"]))
         self.turns, self._seen, self.idle = (state["first"][key] for key in ("turns", "seen", "idle"))
         self._only_class = state["first"].get("only_class")
         alone = state["alone"]["part"]
-        self.alone = alone and Segment(*(network.whole.carry_inputs(each, sources) for each in alone))
+        self.alone = alone and Segment(*(whole.carry_inputs(each, sources) for each in alone))
 
     def _train_alone(self, part: Segment, records: Records, turns: int) -> Segment:
-        layers, settings = self.network.whole, self._settings
+        network, settings, seen = self.network, self._settings, max(self._seen, len(records))
+        size, penalty = network.first.size, settings.penalty_for(len(records))
         for turn in range(self.turns, self.turns + turns):
             for step in range(settings.steps):
-                rows = self._rows(len(records), turn, step)
+                rows = self._rows(len(records), turn, step, _MIN_ALONE_ROWS)
                 features, labels = self._features(records, rows), records.labels[rows]
-                gradient = layers.cross_entropy_gradient(part.weights, features, labels)
-                part = part.descend(gradient, settings.rate_after(turn), settings.penalty)
+                trace = network.whole.forward(part.weights, features)
+                gradient = network.whole.gradient(part.weights, trace, logit_gradient(trace[-1], labels))
+                first = network.first_direction(part.weights[:size], gradient[:size], seen)
+                top = network.top_direction(part.weights[size:], gradient[size:], trace[1].mean(0), penalty)
+                part = part.descend(np.concatenate([first, top]), settings.rate_after(turn))
         return part
 
-    def _rows(self, records: int, turn: int, step: int) -> Indices:
-        """A turn passes over all the records once, and more often if they are few."""
-        count = min(records, MAX_ROWS, max(_MIN_ROWS, -(-records // self._settings.steps)))
+    def _rows(self, records: int, turn: int, step: int, fewest: int = 1) -> Indices:
+        """A turn passes over all the records once, so the host can weigh a member by a step's rows."""
+        count = min(records, MAX_ROWS, max(fewest, -(-records // self._settings.steps)))
         return _order(self._context.seed, turn, records).take(np.arange(count) + step * count, mode="wrap")
 
     def _features(self, records: Records, rows: Indices) -> Floats:

@@ -1,9 +1,9 @@
 """The messages between a guest and its host. Each has its own kind, since a channel holds only one value."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import StrictBool
+from pydantic import Field, StrictBool, StrictInt, model_validator
 
 from wardmesh.models.nn.mlp import Layers
 from wardmesh.models.strategies.bodies import Count, Names, parsed
@@ -54,8 +54,22 @@ class Top(TurnMessage):
     tensor: Any
     guests: Names
     """The members whose steps went into this turn."""
+    rows: tuple[Annotated[StrictInt, Field(ge=1, le=MAX_ROWS)], ...] = ()
+    """Of a step of each guest. Where there are none, the guests counted alike."""
     continuing: Names
     """The members that want the next turn. If any do, nobody else is waited for in it."""
+
+    @model_validator(mode="after")
+    def _rows_are_the_guests(self) -> Self:
+        if len(self.rows) not in (0, len(self.guests)):
+            raise ValueError("a top has a count of rows for each guest")
+        return self
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Of the turn's rows, by guest."""
+        rows = self.rows or (1,) * len(self.guests)
+        return {name: count / sum(rows) for name, count in zip(self.guests, rows, strict=True)}
 
     @property
     def rank(self) -> tuple[int, int, tuple[str, ...]]:

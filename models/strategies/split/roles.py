@@ -15,6 +15,8 @@ class GuestProgress(BaseModel):
 
     more: bool
     steps: int = 0
+    rows: int = 0
+    """Of each of its steps."""
     done: bool = False
     activations: Any = None
     """The current step's, until its `LogitGradient` has come."""
@@ -28,6 +30,9 @@ class Host(BaseModel):
     weights: Any
     velocity: Any
     visits: dict[str, GuestProgress] = {}
+    rows: int = 0
+    total: Any = 0
+    """The count and the sum of the activations that have come in this turn."""
 
     @classmethod
     def open(cls, top: Top, expected: list[str]) -> Self:
@@ -42,7 +47,8 @@ class Host(BaseModel):
         if not len(body.tensor):
             progress.done = True
             return None
-        progress.activations, progress.weights = body.tensor, self.weights
+        progress.activations, progress.weights, progress.rows = body.tensor, self.weights, len(body.tensor)
+        self.rows, self.total = self.rows + progress.rows, self.total + body.tensor.sum(axis=0)
         return Logits(turn=self.turn, step=body.step, tensor=network.logits(self.weights, body.tensor))
 
     def backward(
@@ -54,9 +60,16 @@ class Host(BaseModel):
         if len(body.tensor) != len(progress.activations):
             raise Rejected("the slope is not for as many rows as the activations")
         gradient, returned = network.top_gradients(progress.weights, progress.activations, body.tensor)
-        # Each guest moves the top by its share, so that its steps do not grow with the roster.
-        rate = settings.rate_after(self.turn - 1) / max(1, len(self.expected))
-        moved = Segment(self.weights, self.velocity).descend(gradient, rate, settings.penalty)
+        # Each guest moves the top by its share of the rows, so that every record counts the same.
+        guests = max(1, len(self.expected))
+        usual = max(1, sum(each.rows for each in self.visits.values())) / len(self.visits)
+        gradient *= progress.rows / usual
+        centre = self.total / self.rows if self.rows else progress.activations.mean(axis=0)
+        penalty = settings.penalty_for(usual * guests * settings.steps)
+        direction = network.top_direction(self.weights, gradient, centre, penalty)
+        moved = Segment(self.weights, self.velocity).descend(
+            direction, settings.rate_after(self.turn - 1) / guests
+        )
         self.weights, self.velocity = moved
         progress.activations = progress.weights = None
         progress.steps += 1
@@ -73,6 +86,7 @@ class Host(BaseModel):
             turn=self.turn,
             tensor=self.weights,
             guests=tuple(name for name, progress in visits if progress.steps),
+            rows=tuple(max(1, progress.rows) for _, progress in visits if progress.steps),
             continuing=tuple(name for name, progress in visits if progress.done and progress.more),
         )
 

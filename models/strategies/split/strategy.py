@@ -24,6 +24,7 @@ from wardmesh.models.strategies.split.messages import (
     read,
 )
 from wardmesh.models.strategies.split.network import Segment, SplitSettings
+from wardmesh.models.strategies.split.resizing import resized
 from wardmesh.models.strategies.split.roles import Guest, Host, TurnState
 from wardmesh.models.strategy import Context, Effects, Message, Rejected, Send, SetTimer, Strategy, Window
 from wardmesh.streams.documents import validate
@@ -39,7 +40,7 @@ class Split(Strategy):
     discloses = (
         "Each member in turn, as the host, sees the first layer's output for every record and the loss's "
         "gradient for it, with no noise. No value or label is sent, but a host that tries can tell each "
-        "label from its gradient and rebuild much of each record. Every member gets the upper layers."
+        "label from its gradient and rebuild much or all of each record. Every member gets the upper layers."
     )
     keeps = (
         "A window's records are kept until its turns are over, and the newest (`history`, 2,000 by default) "
@@ -101,8 +102,8 @@ class Split(Strategy):
         return frozenset(due - {self.context.name})
 
     def peer_weights(self) -> Mapping[str, float]:
-        guests = self._current.top.guests
-        return {n: 1 / len(guests) if n in guests else 0.0 for n in self._members if n != self.context.name}
+        shares = self._current.top.shares
+        return {name: shares.get(name, 0.0) for name in self._members if name != self.context.name}
 
     def settle(self) -> None:
         learner, top = self._learner, self._current.top
@@ -124,8 +125,10 @@ class Split(Strategy):
         current = TurnState.model_validate(state["standing"])
         # Until something is learned, the network's settings may still change.
         if state["alone"]["part"] or current.top.turn or current.guest or current.host or current.early:
+            if self._settings.hidden is None:
+                state = resized(state, self._learner.network_under(schema))
             self._learner.restore(state, schema)
-            self._current = current
+            self._current = TurnState.model_validate(state["standing"])
         self.settle()
 
     def _advance(self) -> Effects:

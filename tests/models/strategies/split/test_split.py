@@ -6,12 +6,13 @@ from torch.nn.functional import cross_entropy
 from tests.models.autograd import forward
 from tests.models.restarts import assert_restarts_change_nothing
 from tests.models.wards import GROWN, SCHEMA, THREE_CLASSES, Wards, accuracy, visits
-from wardmesh.models.encoding import Encoding
+from wardmesh.models.encoding import Encoding, places
 from wardmesh.models.nn.mlp import logit_gradient
-from wardmesh.models.strategies.split.network import Segment, SplitNetwork
+from wardmesh.models.strategies.split.network import SplitNetwork
 from wardmesh.models.strategy import Message, Rejected
-from wardmesh.protocol.messages.codec import pack
+from wardmesh.protocol.messages.codec import pack, unpack
 from wardmesh.streams.records import Records, translate
+from wardmesh.streams.schema import Schema
 
 TEST = visits(300, 99)
 
@@ -62,16 +63,16 @@ def test_gradients_equal_the_unsplit_networks(hidden):
 
 def test_a_step_across_the_network_is_the_unsplit_networks_step():
     wards, records = Splits("ab", rounds=1, steps=1, penalty=0, rate=0.1), visits(20, 0)
-    network = SplitNetwork(Encoding(SCHEMA), (32, 16))
+    network, features = SplitNetwork(Encoding(SCHEMA), (128, 16)), Encoding(SCHEMA).features(records.values)
     start = np.concatenate([wards["b"].state()["first"]["part"][0], wards.top("b")["tensor"]])
     wards.close(1, {"a": Records.empty(SCHEMA), "b": records})
     wards.finish()
-    gradient = unsplit_gradient(
-        network.whole, start, Encoding(SCHEMA).features(records.values), records.labels
-    )
-    shares = np.repeat([1, 0.5], [network.first.size, network.top.size])
+    gradient = unsplit_gradient(network.whole, start, features, records.labels)
+    (first, top), (lower, upper) = (np.split(each, [network.first.size]) for each in (start, gradient))
+    centre = network.activations(first, features).mean(axis=0)
+    step = [network.first_direction(first, lower, 20), network.top_direction(top, upper, centre, 0)]
     assert wards.hosts() == "a"
-    np.testing.assert_allclose(wards["b"].model().mesh.weights, start - 0.1 * shares * gradient, atol=1e-6)
+    np.testing.assert_allclose(wards["b"].model().mesh.weights, start - 0.1 * np.concatenate(step), atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -92,7 +93,7 @@ def test_only_the_cut_is_sent_and_labels_do_not_shape_the_activations():
         wards.finish()
         sent.append([(send.kind, send.to, send.body) for name, send in wards.sent if name == "b"])
     assert [(kind, to, body["tensor"].shape) for kind, to, body in sent[0]] == [
-        ("activations", "a", (20, 32)),
+        ("activations", "a", (20, 128)),
         ("slope", "a", (20, 2)),
     ]
     assert pack(sent[0][0]) == pack(sent[1][0])
@@ -164,7 +165,7 @@ def test_malformed_messages_leave_no_trace():
             body["tensor"] + 1e9,
             np.array(1.0),
         ]
-        tensors += [np.zeros((5000, 32))] if kind == "activations" else [body["tensor"][1:]]
+        tensors += [np.zeros((5000, 128))] if kind == "activations" else [body["tensor"][1:]]
         for wrong in [{}, body | {"turn": -1}, body | {"step": 1}, *(body | {"tensor": t} for t in tensors)]:
             with pytest.raises(Rejected):
                 wards[receiver].receive(Message(sender, kind, wrong))
@@ -173,8 +174,71 @@ def test_malformed_messages_leave_no_trace():
 
 
 def test_no_gradient_moves_the_weights_far():
-    moved = Segment.at(np.zeros(100, np.float32)).descend(np.full(100, 1e30, np.float32), 0.1, 0)
-    assert np.linalg.norm(moved.weights) < 1
+    network = SplitNetwork(Encoding(SCHEMA), (8,))
+    first, top = np.split(network.initial, [network.first.size])
+    assert np.linalg.norm(network.first_direction(first, first + 1e30, 100)) < 2.01
+    assert np.linalg.norm(network.top_direction(top, top + 1e20, np.full(8, 1e4, np.float32), 0)) < 50.01
+
+
+def test_members_with_different_revisions_start_alike_on_the_features_that_both_have():
+    before, grown = Encoding(SCHEMA), Encoding(GROWN)
+    old, new = (SplitNetwork(each, (128, 16), seed=3) for each in (before, grown))
+    shared = np.append(places(before.feature_keys, grown.feature_keys), -1)
+    np.testing.assert_array_equal(
+        old.whole.matrices(old.initial)[0], new.whole.matrices(new.initial)[0][shared]
+    )
+
+
+@pytest.mark.parametrize("delivered", [9, 10**6])
+def test_a_consortium_with_the_earlier_narrow_cut_is_widened_and_goes_on(delivered):
+    wards = Splits(hidden=[32, 16])
+    wards.window(1)
+    wards.finish()
+    wards.window(2)
+    wards.deliver(delivered)
+    wards.settings, wards.due = {}, {}
+    for name in "abc":
+        wards[name].settle()
+        before = wards[name].model()
+        wards.members[name], state = wards.make(name), unpack(pack(wards[name].state()), trusted=True)
+        wards[name].restore(state, SCHEMA)
+        assert wards[name].model().mesh.layers.sizes[1] == 128
+        np.testing.assert_allclose(
+            wards[name].model().alone.predict(TEST.values), before.alone.predict(TEST.values), atol=1e-5
+        )
+    wards.change("abc")
+    assert wards.finish() == 0
+    for index in range(3, 8):
+        wards.window(index)
+        wards.finish()
+        assert min(accuracy(wards[name].model().mesh, TEST) for name in "abc") > 0.9
+
+
+def test_an_edit_that_changes_the_default_cut_resizes_the_network_and_it_goes_on():
+    wards, document = Splits("ab"), SCHEMA.model_dump()
+    added = {f"flag{number}": {"type": "flag"} for number in range(40)}
+    wide = Schema.model_validate(document | {"columns": document["columns"] | added})
+    wards.window(1)
+    wards.finish()
+    for index, (schema, cut) in enumerate([(wide, 256), (SCHEMA, 128)], 2):
+        wards.schema, test = schema, Records(translate(TEST.values, SCHEMA, schema), TEST.labels)
+        for name in "ab":
+            wards.restart(name)
+        assert wards["a"].model().mesh.layers.sizes[1] == cut
+        assert accuracy(wards["a"].model().mesh, test) > 0.9
+        new = visits(100, index)
+        wards.close(index, dict.fromkeys("ab", Records(translate(new.values, SCHEMA, schema), new.labels)))
+        assert wards.finish() == 0
+        assert accuracy(wards["a"].model().mesh, test) > 0.9
+
+
+def test_a_peer_weighs_as_much_as_its_share_of_the_turns_rows():
+    wards = Splits(rounds=1)
+    wards.close(1, {"a": visits(40, 0), "b": visits(120, 1), "c": visits(640, 2)})
+    wards.finish()
+    assert wards["a"].peer_weights() == pytest.approx({"b": 0.15, "c": 0.8})
+    with pytest.raises(Rejected, match="for each guest"):
+        wards["a"].receive(Message("b", "top", wards.top("a") | {"rows": (1, 2)}))
 
 
 def test_a_member_whose_first_window_had_one_class_starts_again_when_another_comes():
