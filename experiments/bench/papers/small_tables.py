@@ -16,6 +16,7 @@ Source = Callable[[RunOptions], RunOptions]
 """Gives a run its schema and its data."""
 
 _VISITS = "nhamcs/ed_visits.parquet"
+_STAY = "patientunitstayid"
 _FLAGS, _NUMBERS, _MADE_UP_ROWS = 18, 3, 15_000
 
 
@@ -76,7 +77,7 @@ def _triage(options: RunOptions) -> RunOptions:
 def _intensive_care(options: RunOptions) -> RunOptions:
     """Death in hospital, from age and the first day's worst values, for one stay of each patient."""
     stays, worst = (
-        pd.read_csv(data_file(f"eicu-demo-2.0/{name}.csv.gz"), index_col="patientunitstayid", na_values=-1)
+        pd.read_csv(data_file(f"eicu-demo-2.0/{name}.csv.gz"), na_values=["-1"]).set_index(_STAY)
         for name in ("patient", "apacheapsvar")
     )
     stays = stays.loc[worst.index].dropna(subset="hospitaldischargestatus").drop_duplicates("uniquepid")

@@ -134,8 +134,9 @@ class Moments:
 
 def _records(encoding: Encoding, cell_counts: Counts) -> Counts:
     """Of each class, as a column. Every record has one cell in the first column."""
-    return cell_counts[:, : encoding.sizes[0]].sum(axis=1, keepdims=True)
+    records: Counts = cell_counts[:, : encoding.sizes[0]].sum(axis=1, keepdims=True)
+    return records
 
 
 def _frequencies(encoding: Encoding, cell_counts: Counts) -> Floats:
-    return (cell_counts / _records(encoding, cell_counts).clip(min=1e-9)).astype(np.float32)
+    return np.asarray(cell_counts / _records(encoding, cell_counts).clip(min=1e-9), np.float32)
