@@ -55,6 +55,11 @@ BENCHMARKS = {
         f"{_PAPER} batches windows epsilon only",
         "The default strategy on the open data sets. Parts: pooled, alone, hardships.",
     ),
+    "alone": Benchmark(
+        "learner.alone:run",
+        f"{_PAPER} only",
+        "One hospital's own model. Parts: forgetting, recovery, baseline.",
+    ),
     "poisoning": Benchmark("learner.poisoning:run", f"{_RUN} {_PAPER}", "What bad members cost the others."),
     "audit": Benchmark("learner.audit:run", f"epsilon seed {_JOBS}", "A lower bound on ε, by an attack."),
     "speed": Benchmark("competitors.speed:run", "seed seeds cache", "CPU time against Flower."),
