@@ -73,7 +73,7 @@ def _mlp(network: MLP, values: Tensor) -> Tensor:
 
 
 def _trees(forest: Trees, values: Tensor) -> Tensor:
-    grove, variables = forest.grove, forest._variables
+    grove, variables = forest.grove, forest.variables
     splits, classes = grove.tests != LEAF, grove.leaves.shape[1]
     trees = np.repeat(np.arange(len(grove.sizes)), grove.sizes)
     nodes = np.arange(len(splits)) - grove.roots[trees]
@@ -128,7 +128,7 @@ def _step(step: Step, schema: Schema, fitted: Values, values: Tensor) -> Tensor:
 
 
 def _voter(voter: "Voter", values: Tensor) -> Tensor:
-    from wardmesh.models.strategies.vote.voter import _MAX_Z_SCORE
+    from wardmesh.models.strategies.vote.voter import MAX_Z_SCORE
 
     graph, given, weights = values.graph, voter.inputs, voter.weights
     parts = [values.take([0], 1).filled(0.0)]
@@ -137,7 +137,7 @@ def _voter(voter: "Voter", values: Tensor) -> Tensor:
         parts.insert(0, (cells.equals(given.codes) | (cells.isnan() & np.isnan(given.codes))).cast(FLOAT))
     if len(given.numbers):
         scores = (values.take(given.numbers, 1) - given.means) / given.spreads
-        parts.insert(0, scores.isnan().where(0.0, scores.op("Clip", -_MAX_Z_SCORE, _MAX_Z_SCORE)))
+        parts.insert(0, scores.isnan().where(0.0, scores.op("Clip", -MAX_Z_SCORE, MAX_Z_SCORE)))
     inputs = graph.concat(parts, 1)
     steps = [_perceptron(Layers(*each.sizes), each.weights, inputs) for each in voter.maps]
     if voter.network in ("rbf", "mlp"):

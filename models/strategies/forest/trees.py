@@ -146,7 +146,7 @@ class Trees(Classifier):
 
     def __init__(self, schema: Schema, grove: Grove, weights: Floats) -> None:
         self.grove, self.weights = grove, weights
-        self._variables = Variables(schema, grove.variables)
+        self.variables = Variables(schema, grove.variables)
 
     @classmethod
     def of(cls, schema: Schema, groves: Sequence[Grove], weights: Sequence[float]) -> Self:
@@ -163,7 +163,7 @@ class Trees(Classifier):
         walker, result = self._walker, np.zeros((len(values), self.grove.leaves.shape[1]), np.float32)
         rows = max(16, _CELLS_AT_ONCE // (2 * len(self.grove.variables) + 32))
         for start in range(0, len(values), rows):
-            cells = walker.lay_out(self._variables.matrix(values[start : start + rows]))
+            cells = walker.lay_out(self.variables.matrix(values[start : start + rows]))
             together = max(1, _WALKS_AT_ONCE // len(cells))
             for first in range(0, len(self.weights), together):
                 trees = slice(first, first + together)

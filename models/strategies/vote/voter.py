@@ -28,7 +28,7 @@ from wardmesh.streams.records import Values
 from wardmesh.streams.schema import Category, Column, Flag, Number, Schema
 
 MAX_INDICATORS = 1000
-_MAX_Z_SCORE = 6.0  # standard deviations
+MAX_Z_SCORE = 6.0  # standard deviations
 MAP_ROWS = 4000
 """Enough to fit a map. Beyond 4,096, UMAP compiles an approximate search, which takes longest of all."""
 
@@ -75,7 +75,7 @@ class Inputs:
         )
 
     def of(self, values: Values) -> Floats:
-        scores = ((values[:, self.numbers] - self.means) / self.spreads).clip(-_MAX_Z_SCORE, _MAX_Z_SCORE)
+        scores = ((values[:, self.numbers] - self.means) / self.spreads).clip(-MAX_Z_SCORE, MAX_Z_SCORE)
         cells = values[:, self.marked]
         marks = (cells == self.codes) | (np.isnan(cells) & np.isnan(self.codes))
         # The last input is a constant, so that a member whose records are all blank still has one.
