@@ -126,7 +126,7 @@ class SplitLearner:
 
     def _train_alone(self, part: Segment, records: Records, turns: int) -> Segment:
         network, settings, seen = self.network, self._settings, max(self._seen, len(records))
-        size, penalty = network.first.size, settings.penalty_for(len(records))
+        size, penalty = network.first.size, settings.penalty_for(len(records), alone=True)
         for turn in range(self.turns, self.turns + turns):
             for step in range(settings.steps):
                 rows = self._rows(len(records), turn, step, _MIN_ALONE_ROWS)

@@ -31,6 +31,7 @@ _MAX_CENTRED_NORM = 50.0  # the biases make up for the centring, which honest ac
 _MIN_RATE_FACTOR = 0.1  # of the first rate, so that a node that runs for years still learns
 _PENALTY = 10.0  # over the number of records, as for the pooled DSN
 _MAX_PENALTY = 0.01  # more, in a small first window, silences hidden units for good
+_ALONE_PENALTY, _MAX_ALONE_PENALTY = 30.0, 0.1  # with the mesh's, a few hundred records are overfitted
 _PULL = 0.03  # the penalty on a first layer's squared distance from its start
 _HALF_RATE_RECORDS = 20_000  # with fewer, large members' first layers leave the small ones' behind
 _RAMP_SHARED, _RAMP_OWN = 0.6, 0.6  # a number's ramps share a direction, so that its trend survives the cut
@@ -72,8 +73,9 @@ class SplitSettings(PresetSettings):
     def rate_after(self, turns: int) -> float:
         return self.rate * max(self.decay**turns, _MIN_RATE_FACTOR)
 
-    def penalty_for(self, records: float) -> float:
-        return min(_MAX_PENALTY, _PENALTY / records) if self.penalty is None else self.penalty
+    def penalty_for(self, records: float, *, alone: bool = False) -> float:
+        scale, most = (_ALONE_PENALTY, _MAX_ALONE_PENALTY) if alone else (_PENALTY, _MAX_PENALTY)
+        return min(most, scale / records) if self.penalty is None else self.penalty
 
 
 def _default_cut(schema: Schema) -> int:
