@@ -1,13 +1,18 @@
-"""Pairwise masking (Bonawitz et al., CCS 2017): members learn a weighted average and none of its terms.
+"""Pairwise masking (Bonawitz et al., CCS 2017): members learn a sum and none of its terms.
 
-    update_i = round(scale n_i w_i) + PRG(seed_i) + sum over j of ±PRG(X25519(key_i, key_j))  mod 2^32
+    masked_i = plain_i + PRG(seed_i) + sum over j of ±PRG(X25519(key_i, key_j))
 
 The sign is + where i < j, so the pairs' masks cancel in the sum. To remove the rest, the members rebuild from
 their shares a contributor's `seed`, or the `key` of a partner that did not contribute. They never rebuild
-both, and one alone leaves an update hidden.
+both, and one alone leaves a term hidden.
+
+Averaging sums round(scale n_i w_i) modulo 2^32, and joint noise sums noised integers modulo 2^64.
 """
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import add
+from typing import Annotated, TypeVar
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -15,6 +20,11 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
+from pydantic import AfterValidator, Field, StrictBytes
+
+from wardmesh.models.privacy.shamir import SECRET_BYTES
+
+U = TypeVar("U", np.uint32, np.uint64)
 
 Weights = NDArray[np.float32]
 Ring = NDArray[np.uint32]
@@ -50,42 +60,63 @@ def quantise(weights: Weights, records: int, scale: float) -> Ring:
     return np.append(fixed, [records, 1]).astype(np.int64).astype(np.uint32)
 
 
-def mask(plain: Ring, name: str, key: bytes, seed: bytes, partners: Mapping[str, bytes]) -> Ring:
-    return plain + _stream(seed, len(plain)) + _pair_masks(name, key, partners, len(plain))
+def mask(plain: NDArray[U], name: str, key: bytes, seed: bytes, partners: Mapping[str, bytes]) -> NDArray[U]:
+    return plain + _stream(seed, plain) + _pair_masks(name, key, partners, plain)
+
+
+def total(
+    masked: Mapping[str, NDArray[U]], secrets: Mapping[str, bytes], partners: Mapping[str, bytes]
+) -> NDArray[U]:
+    """The sum of what the contributors masked, given each one's seed and each other partner's key."""
+    found = reduce(add, masked.values())
+    contributors = {name: partners[name] for name in masked}
+    for name in partners:
+        if name in masked:
+            found = found - _stream(secrets[name], found)
+        else:
+            found = found + _pair_masks(name, secrets[name], contributors, found)
+    return found
 
 
 def unmask(
     updates: Mapping[str, Ring], secrets: Mapping[str, bytes], partners: Mapping[str, bytes], scale: float
 ) -> Weights | None:
-    """The average, given each contributor's seed and each other partner's key; None if one is false."""
-    total: Ring = np.add.reduce(list(updates.values()), dtype=np.uint32)
-    contributors = {name: partners[name] for name in updates}
-    for name in partners:
-        if name in updates:
-            total -= _stream(secrets[name], len(total))
-        else:
-            total += _pair_masks(name, secrets[name], contributors, len(total))
-    records, terms = map(int, total[-TRAILER:])
+    """The average of quantised updates; None if a secret is false."""
+    summed = total(updates, secrets, partners)
+    records, terms = map(int, summed[-TRAILER:])
     if terms != len(updates) or not records:
         return None
-    average: Weights = (total[:-TRAILER].view(np.int32) / (records * scale)).astype(np.float32)
+    average: Weights = (summed[:-TRAILER].view(np.int32) / (records * scale)).astype(np.float32)
     return average
 
 
-def _pair_masks(name: str, key: bytes, partners: Mapping[str, bytes], size: int) -> Ring:
-    private, total = X25519PrivateKey.from_private_bytes(key), np.zeros(size, np.uint32)
-    for partner, public in partners.items():
+def shared_secrets(key: bytes, partners: Mapping[str, bytes]) -> dict[str, bytes]:
+    """What `key` agrees on with each of these public keys."""
+    private = X25519PrivateKey.from_private_bytes(key)
+    return {
+        name: private.exchange(X25519PublicKey.from_public_bytes(each)) for name, each in partners.items()
+    }
+
+
+def derived(secret: bytes, purpose: bytes) -> bytes:
+    return HKDF(SHA256(), length=32, salt=None, info=purpose).derive(secret)
+
+
+def _pair_masks(name: str, key: bytes, partners: Mapping[str, bytes], like: NDArray[U]) -> NDArray[U]:
+    masks = np.zeros_like(like)
+    for partner, secret in shared_secrets(key, partners).items():
         if partner != name:
-            stream = _stream(private.exchange(X25519PublicKey.from_public_bytes(public)), size)
-            total += stream if name < partner else -stream
-    return total
+            masks += _stream(secret, like) if name < partner else -_stream(secret, like)
+    return masks
 
 
-def _stream(secret: bytes, size: int) -> Ring:
-    key = HKDF(SHA256(), length=32, salt=None, info=b"wardmesh mask").derive(secret)
+def _stream(secret: bytes, like: NDArray[U]) -> NDArray[U]:
     # A fixed nonce is safe, as every secret is drawn for one round and gives one stream.
-    cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
-    return np.frombuffer(cipher.update(bytes(4 * size)), "<u4")
+    cipher = Cipher(algorithms.AES(derived(secret, b"wardmesh mask")), modes.CTR(bytes(16))).encryptor()
+    return np.frombuffer(cipher.update(bytes(like.nbytes)), like.dtype.newbyteorder("<"))
 
 
 _PROBE = X25519PrivateKey.generate()
+
+Bytes32 = Annotated[StrictBytes, Field(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
+PublicKey = Annotated[Bytes32, AfterValidator(require_usable)]

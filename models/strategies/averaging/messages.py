@@ -4,15 +4,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator, Field, StrictBytes, StrictInt
+from pydantic import Field, StrictInt
 
-from wardmesh.models.privacy.masking import MAX_MAGNITUDE, TRAILER, require_usable
-from wardmesh.models.privacy.shamir import SECRET_BYTES
-from wardmesh.models.strategies.bodies import MAX_MEMBERS, Count, MessageBody, Names, parsed
+from wardmesh.models.bodies import MAX_MEMBERS, Count, MessageBody, Names, parsed
+from wardmesh.models.privacy.masking import MAX_MAGNITUDE, TRAILER, Bytes32, PublicKey
 from wardmesh.models.strategy import Message, Rejected
 from wardmesh.models.tensors import checked
-
-Bytes32 = Annotated[StrictBytes, Field(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
 
 
 class RoundId(NamedTuple):
@@ -35,7 +32,7 @@ class RoundMessage(MessageBody):
 class Keys(MessageBody):
     """The sender's public key for this round, and the recipient's shares of its two secrets."""
 
-    public: Annotated[Bytes32, AfterValidator(require_usable)]
+    public: PublicKey
     key_share: Bytes32
     seed_share: Bytes32
 
