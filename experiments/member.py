@@ -74,7 +74,7 @@ class Member:
         self._context, self._replay, self._build = context, replay, build
         # Seeded by name, so that a member's noise does not depend on who else takes part.
         self._rng = np.random.default_rng([context.seed, *context.name.encode()])
-        self._noise = simulated(self._rng)
+        self.noise = simulated(self._rng)
         self._patients = patient_codes(replay.records)
         self._spent = np.zeros(len(replay.records))
         self._next_batch = 0
@@ -108,26 +108,26 @@ class Member:
         waiting = self._waiting
         assert waiting, "only a recording with a calendar has periods"
         waiting.now = now
-        decision = replace(rule, noise=self._noise).decide(now, self._gathering, self._awaiting, waiting)
+        decision = replace(rule, noise=self.noise).decide(now, self._gathering, self._awaiting, waiting)
         self._gathering, self._awaiting = decision.gathering, decision.awaiting
         if decision.due is None:
             return ()
         index = round(now / rule.period)
         if decision.due == NO_RECORDS:
             self.trace.releases += 1
-            return close_window(self.strategy, index, None, self._noise)[0]
+            return close_window(self.strategy, index, None, self.noise)[0]
         return self._release(index, waiting.close(decision.due))
 
     def count_period(self, rule: WindowRule, now: float) -> schedule.Standing:
         """Under joint noise, this takes the place of `end_period`."""
         assert self._waiting, "only a recording with a calendar has periods"
-        self._waiting.now, rule = now, replace(rule, noise=self._noise)
+        self._waiting.now, rule = now, replace(rule, noise=self.noise)
         self._gathering = schedule.count_period(rule, now, self._gathering, self._waiting)
         return schedule.standing(rule, now, self._gathering)
 
     def choose_due(self, rule: WindowRule, now: float) -> None:
         """Bring the records that are due to the joint window."""
-        waiting, rule = self._waiting, replace(rule, noise=self._noise)
+        waiting, rule = self._waiting, replace(rule, noise=self.noise)
         assert waiting
         decision = schedule.records_due(rule, now, self._gathering, self._awaiting, waiting)
         due, self._awaiting = decision.due, decision.awaiting
@@ -147,7 +147,7 @@ class Member:
     def join(
         self, window: bytes, terms: Budget, thresholds: Thresholds, derived: dict[Hashable, Any]
     ) -> Answers:
-        answers = Answers(self.strategy, window, terms, thresholds, self._left, self._noise, derived)
+        answers = Answers(self.strategy, window, terms, thresholds, self._left, self.noise, derived)
         self._admission = self._admit(self._chosen[0], answers.rebate)
         self._paid = self._repeat_price = 0.0
         answers.bring(*self._records_of(self._admission))
@@ -163,9 +163,8 @@ class Member:
     def leave(self, answers: Answers) -> Effects:
         """End the joint window. Unless it is kept, its records wait with what they have left."""
         effects = answers.conclude()
-        left = None if effects is not None else left_after(self._left, self._paid)
-        self._left = left or 1.0
-        if left is None:
+        self._left = left_after(self._left, self._paid) if effects is None else 1.0
+        if effects is not None:
             self._chosen[1]()
             self._note_release(self._admission, self._repeat_price)
         return effects or ()
@@ -178,7 +177,7 @@ class Member:
     def _release(self, index: int, rows: Rows) -> Effects:
         admission = self._admit(rows)
         records, repeat_visits = self._records_of(admission)
-        effects, spend = close_window(self.strategy, index, records, self._noise, repeat_visits)
+        effects, spend = close_window(self.strategy, index, records, self.noise, repeat_visits)
         if spend:
             self._charge(admission, spend.admitted, spend.repeat_price)
         self._next_window = index + 1

@@ -23,6 +23,9 @@ from wardmesh.streams.schema import Schema
 RELEASE = "release"
 """The kind of message that a closed window gives."""
 
+JOINT = "joint-"
+"""How the kinds of joint noise's messages begin. The node sends and reads those, and no strategy does."""
+
 RELEASED = "released"
 """The customary name of the part of a private strategy's state that closing a window changes."""
 
@@ -201,7 +204,7 @@ class Strategy(ABC):
     counts_repeats: ClassVar[bool] = False
     """Whether it uses `Window.repeats`. A patient then spends most of their budget on one record."""
     joins_noise: ClassVar[bool] = False
-    """Whether it has a `joint_inquiry`."""
+    """Whether it has a `joint_inquiry`. Its `kinds` then include those of `models.joint.messages`."""
     answers_questions: ClassVar[bool] = False
     """Whether the node keeps each patient's latest record for it, and calls `attend`."""
 

@@ -18,8 +18,8 @@ from wardmesh.streams.records import Records
 
 MOST_QUESTIONS = 32
 KEPT_FROM = 0.5
-"""A window that ends early is kept if this share of its budget was answered. Otherwise its answers are
-dropped, and its records wait for the next with what they have left."""
+"""A window that ends early is kept if this share of its budget was answered, or nothing was left to ask.
+Otherwise its answers are dropped, and its records wait for the next with what they have left."""
 _LEAST_LEFT = 0.25  # of a window's budget; records with less would hold back the new ones beside them
 _LEAST_SHARE = 1e-12  # keeps the noise far inside the ring
 
@@ -102,6 +102,10 @@ class Answers:
         """In place of `share`, for a question that an earlier process answered."""
         self._payer(query).paid(query.share)
 
+    def variance(self, query: Query) -> float:
+        """Of the noise in one member's share."""
+        return self._payer(query).variance(query.share, query.sensitivity)
+
     def cost(self, query: Query) -> Cost:
         if query.of_repeats:
             return Cost(repeat_price=self._terms.rho_per_repeat * query.share * self._budget.repeats)
@@ -109,7 +113,7 @@ class Answers:
 
     def take(self, query: Query, total: Integers, contributors: int, own: Integers) -> None:
         """`own` is this member's part of `total`. Raises `Rejected` if no records could give that total."""
-        variance = self._payer(query).variance(query.share, query.sensitivity)
+        variance = self.variance(query)
         others = Noised((total - own) / UNIT, variance * (contributors - 1))
         self.inquiry.take(query, Noised(total / UNIT, variance * contributors), others)
         self._contributors, self._taken = contributors, self._taken + 1
@@ -118,14 +122,15 @@ class Answers:
     def conclude(self) -> Effects | None:
         """The release, or None if the window has ended too early to keep, or its totals are of no use."""
         with suppress(Rejected):
-            return self.inquiry.conclude(self._contributors) if self._answered >= KEPT_FROM else None
+            if self._answered >= KEPT_FROM or (self._taken and self.inquiry.ask(1.0) is None):
+                return self.inquiry.conclude(self._contributors)
         return None
 
     def _payer(self, query: Query) -> NoiseShare:
         return self._repeats if query.of_repeats else self._main
 
 
-def left_after(left: float, paid: float) -> float | None:
+def left_after(left: float, paid: float) -> float:
     """What records that had `left` of a budget have after a window that was not kept, and that took the share
-    `paid` of it. None if they are to be given up."""
-    return left * (1 - paid) if left * (1 - paid) >= _LEAST_LEFT else None
+    `paid` of it. If that is too little they are given up, and the next window has a whole budget."""
+    return left * (1 - paid) if left * (1 - paid) >= _LEAST_LEFT else 1.0

@@ -126,7 +126,7 @@ def test_a_poisoned_window_is_doubted_and_the_next_one_sets_it_aside():
         return send
 
     run = Simulator(plan, tamper=amplified)
-    run.members[liar]._noise = lambda sums, _: sums
+    run.members[liar].noise = lambda sums, _: sums
     honest = run.members[run.roster[0]]
     for batch in range(3):
         run.step()

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from wardmesh.models.classifier import Model, State
 from wardmesh.models.encoding import Encoding
+from wardmesh.models.joint.messages import BODIES
 from wardmesh.models.strategies.replay.columns import Pieces, recorded, stored_encoding
 from wardmesh.models.strategies.replay.local.learner import LocalLearner, lesson_rows
 from wardmesh.models.strategies.replay.peers.ensemble import Ensemble
@@ -67,6 +68,7 @@ class _JointInquiry(JointBuilder):
 
 class Replay(Strategy):
     name = "replay"
+    kinds = (RELEASE, *BODIES)
     private = True
     discloses = (
         "Members see noised sums over its records, and the weights of a generator fitted only to those."

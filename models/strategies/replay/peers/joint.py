@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
+from wardmesh.models.bodies import MAX_MEMBERS
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding, Floats
 from wardmesh.models.privacy.joint import usual_colluders
-from wardmesh.models.strategies.bodies import MAX_MEMBERS
 from wardmesh.models.strategies.replay.release.builder import Totals
 from wardmesh.models.strategies.replay.release.joint import History, Lineage
 from wardmesh.models.strategies.replay.release.moments import Cells

@@ -45,6 +45,7 @@ class Lineage:
     others: Totals
     """The same without this member's own shares, for its mesh model. It is never sent."""
     windows: int = 0
+    """Those that can be told from empty ones."""
 
     @classmethod
     def initial(cls, cells: Cells) -> Self:
@@ -155,26 +156,20 @@ class JointBuilder:
     @_or_rejected("no generator fits its totals")
     def history(self, members: int) -> History:
         """With this window in it."""
-        before = self._history
-        rival, settled = before.rival, True
-        base, fresh = before.latest, Lineage.initial(self._cells)
-        if base.windows:
-            alone = self._folded(fresh, pairs=False).release
-            if _contradict(alone, base.totals.release):
-                if rival and not _contradict(alone, rival.totals.release):
-                    base, rival = rival, base
-                else:
-                    base, rival, settled = (
-                        fresh,
-                        rival if rival and rival.windows > base.windows else base,
-                        False,
-                    )
+        before, fresh = self._history, Lineage.initial(self._cells)
+        alone = self._folded(fresh, pairs=False).release
+        base, rival, settled = before.latest, before.rival, before.settled or alone.has_records
+        if _contradict(alone, base.totals.release):
+            if rival and not _contradict(alone, rival.totals.release):
+                base, rival = rival, base
+            else:
+                base, rival, settled = fresh, rival if rival and rival.windows > base.windows else base, False
         totals = self._folded(base, pairs=True)
         Release.from_body(totals.release.body(), self._cells.encoding.schema)
         others = base.others.release
         others = replace(others, generator=replace(others.generator, rows=totals.release.generator.rows))
         without_ours = self._replayed(replace(base.others, release=others), self._others, pairs=False)
-        lineage = Lineage(totals, without_ours, base.windows + 1)
+        lineage = Lineage(totals, without_ours, base.windows + alone.has_records)
         return History(lineage, rival, settled, before.number + 1, self._window.name, members)
 
     def _start(self, earlier: Totals) -> Inquiry:
@@ -184,7 +179,7 @@ class JointBuilder:
 
     def _folded(self, base: Lineage, *, pairs: bool) -> Totals:
         key, derived = (
-            (base.totals if base.windows else None, len(self._answers), pairs),
+            (base.totals if base.totals.records else None, len(self._answers), pairs),
             self._window.derived,
         )
         if key not in derived:
