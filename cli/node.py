@@ -239,8 +239,10 @@ def _summary(found: "Status") -> Iterator[tuple[str, str]]:
     if found.running and found.next_release and found.longest_wait_s:
         wait = f"a record waits up to {_span(found.longest_wait_s)}, or longer if very few come"
         yield "next release", f"expected on {found.next_release:%Y-%m-%d at %H:%M} UTC; {wait}"
-    guarantee = "nothing has left yet" if found.epsilon == 0 else Guarantee(found.epsilon, found.delta)
-    yield "privacy", str(guarantee)
+    spent = Guarantee(found.epsilon, found.delta, found.colluders, found.epsilon_if_more_collude)
+    yield "privacy", "nothing has left yet" if found.epsilon == 0 else str(spent)
+    if found.joint_noise:
+        yield "joint noise", found.joint_noise.told + "; a window is open" * found.joint_noise.window_open
     if found.model:
         yield "model", f"{found.model}" + f", but {found.pinned} is pinned and served" * bool(found.pinned)
         yield "mesh against alone", str(found.mesh_against_alone)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from wardmesh.node.live import Live, PeerLink
+from wardmesh.node.oversight.joint import JointStanding, joint_alarms, read_joint
 from wardmesh.node.scoring.drift import Profile
 from wardmesh.node.scoring.performance import Verdict, read_verdict
 from wardmesh.node.scoring.units import unit_alarms
@@ -18,7 +19,7 @@ from wardmesh.node.store.clock import OUTAGE_S
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.learning import versions
 from wardmesh.node.store.learning.backlog import count_to_learn, count_unlabelled
-from wardmesh.node.store.sharing import held
+from wardmesh.node.store.sharing import held, joint
 from wardmesh.node.store.sharing.guarantee import guarantee
 from wardmesh.node.store.sharing.journal import current_epoch
 from wardmesh.node.store.sharing.releases import State, Totals, awaits_approval, totals
@@ -69,6 +70,10 @@ class Status(BaseModel):
     epsilon: float | None
     """None once anything has left without the guarantee."""
     delta: float | None
+    colluders: int | None = None
+    epsilon_if_more_collude: float | None = None
+    """Once it has answered in a joint window, `epsilon` holds if no more members than that colluded."""
+    joint_noise: JointStanding | None = None
     model: int | None
     pinned: int | None
     mesh_against_alone: Verdict
@@ -82,6 +87,7 @@ def read_status(setup: Setup, database: Database, live: Live | None) -> Status:
     now, tally, spent = time.time(), counts(database, made), guarantee(database)
     closed = sum(tally.get(name, 0) for name in ("released", "local_only", "not_yet_released"))
     standing = made.releases.get("left", 0) + made.releases.get("scheduled", 0) + made.replaced
+    joint_dropped = tally.pop("joint_dropped", 0)
     (verdict, harmful), forecast = read_verdict(database), facts.FORECAST.get(database)
     status = Status(
         name=setup.config.name,
@@ -104,11 +110,14 @@ def read_status(setup: Setup, database: Database, live: Live | None) -> Status:
         epoch=current_epoch(database),
         epsilon=spent.epsilon,
         delta=spent.delta,
+        colluders=spent.colluders,
+        epsilon_if_more_collude=spent.epsilon_if_more_collude,
+        joint_noise=read_joint(setup, database),
         model=versions.latest(database),
         pinned=facts.PINNED.get(database),
         mesh_against_alone=verdict,
         peers=_peers(setup, database, live, now),
-        dropped=live.dropped if live else {},
+        dropped=dict(Counter(live.dropped if live else {}) + Counter(in_joint_windows=joint_dropped)),
     )
     alarms = [*_alarms(status, setup, database, live), *_model_alarms(database, harmful)]
     alarms += [("units", text) for text in unit_alarms(database, setup.schema)]
@@ -156,7 +165,9 @@ def _alarms(status: Status, setup: Setup, database: Database, live: Live | None)
     if reason := facts.HALTED.get(database):
         yield "releases_stopped", f"releases have stopped: {reason}; see `wardmesh epoch --help`"
     if awaits_approval(database):
-        yield "approval", "a release awaits approval; see `wardmesh releases list`"
+        what = "taking part in the next joint window" if joint.APPROVAL.get(database) else "a release"
+        yield "approval", f"{what} awaits approval; see `wardmesh releases list`"
+    yield from joint_alarms(setup, database, running=live is not None)
     if live and live.setup_problem:
         yield "setup", live.setup_problem
     if facts.AWAITING.get(database):

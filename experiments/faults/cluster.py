@@ -14,7 +14,7 @@ from wardmesh.experiments.faults.node import Node
 from wardmesh.experiments.faults.visits import SCHEMA
 from wardmesh.experiments.launch.daemons import WARDMESH, Daemons, found_mesh
 from wardmesh.node.setup.configuration import Setup
-from wardmesh.node.setup.settings import Consortium, NodeConfig
+from wardmesh.node.setup.settings import Consortium, JointTerms, NodeConfig
 from wardmesh.streams.schema import Schema
 
 PLUGIN = Path(__file__).with_name("plugin")
@@ -33,12 +33,19 @@ class Cluster(Daemons):
         schema: Schema = SCHEMA,
         settings: Mapping[str, Any] | None = None,
         every: float = 0.5,
+        joint_noise: JointTerms | None = None,
         **config: Any,
     ) -> list[Node]:
         """Nodes that trust each other, not yet started. `config` holds tables of node.toml."""
         config = {"windows": {"release_every": every}} | config
+        if joint_noise:
+            config["privacy"] = {"joint_noise": True, "colluders": joint_noise.colluders} | config.get(
+                "privacy", {}
+            )
         configs = {self.root / name: NodeConfig(name=name, **config) for name in names}
-        consortium = Consortium(name=schema.name, strategy=strategy, settings=dict(settings or {}))
+        consortium = Consortium(
+            name=schema.name, strategy=strategy, settings=dict(settings or {}), joint_noise=joint_noise
+        )
         found_mesh(configs, consortium, schema)
         return [Node(path, self) for path in configs]
 

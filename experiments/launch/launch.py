@@ -13,14 +13,19 @@ from wardmesh.experiments.launch.daemons import Daemons, found_mesh
 from wardmesh.experiments.member import Trace
 from wardmesh.experiments.plan.plan import Plan, Site
 from wardmesh.experiments.polling import poll_daemons
+from wardmesh.models.registry import strategy_named
 from wardmesh.models.strategy import RELEASE
 from wardmesh.node.live import Live
+from wardmesh.node.runtime.backfill import store_history
 from wardmesh.node.runtime.replayer import PATIENCE_S
+from wardmesh.node.setup.configuration import Setup
 from wardmesh.node.setup.folder import Folder
 from wardmesh.node.setup.settings import (
+    DEFAULT_LONGEST_WINDOW,
     DEFAULT_PERIOD,
     Consortium,
     IntakeSettings,
+    JointTerms,
     NodeConfig,
     Privacy,
     ReplayFile,
@@ -31,7 +36,8 @@ from wardmesh.node.store import facts
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.intake.cases import SharedKey
 from wardmesh.node.store.learning import versions
-from wardmesh.node.store.sharing import held
+from wardmesh.node.store.learning.backlog import count_to_learn
+from wardmesh.node.store.sharing import held, joint
 from wardmesh.node.store.sharing.releases import last_version, ledger_size
 from wardmesh.node.store.sharing.windows import latest_sizes
 from wardmesh.node.web.access import dashboard_link
@@ -68,7 +74,7 @@ class Launched:
         self._deaths: Counter[str] = Counter()
 
     def standings(self) -> dict[str, DaemonProgress]:
-        return {site: _standing(database) for site, database in self._databases.items()}
+        return {site: self._standing(site) for site, database in self._databases.items()}
 
     def dashboards(self) -> dict[str, str]:
         """The links of those that are up, each with its token."""
@@ -92,7 +98,7 @@ class Launched:
                     raise InputError(f"{behind} never took in its peers' last releases; see its node.log")
             time.sleep(POLL_S)
         for folder in self.folders.values():
-            (folder.path / REPLAY_FILE).unlink()
+            (folder.path / REPLAY_FILE).unlink(missing_ok=True)
         traces = {site: self._trace(site) for site in self.folders}
         if poll_daemons(self._plan, self.folders, traces):
             for site, trace in traces.items():
@@ -112,6 +118,17 @@ class Launched:
                 raise InputError(f"the daemon of {site} stopped: {last} (see {log})")
             self.daemons.start(folder.path)
 
+    def _standing(self, site: str) -> DaemonProgress:
+        database, batches = self._databases[site], self._plan.batches
+        with database.snapshot():
+            counts, done = database.counts(), len(facts.REPLAYED.get(database))
+            if _is_backfill(self._plan):
+                learned = counts.get("learned", 0)
+                done = (batches - 1) * learned // max(1, learned + count_to_learn(database))
+                done = batches if _has_backfilled(database) else done
+            peers = len(held.by_sender(database))
+        return DaemonProgress(done, counts.get("learned", 0), counts.get("windows", 0), peers)
+
     def _behind(self) -> str | None:
         """A site that has yet to learn from a release, such as one that a revived node made late."""
         sent = {member_name(site): last_version(each, RELEASE) for site, each in self._databases.items()}
@@ -125,13 +142,15 @@ class Launched:
 
     def _trace(self, site: str) -> Trace:
         database = self._databases[site]
-        numbers = [*facts.REPLAYED.get(database)[:-1], versions.latest(database)]
-        loaded = {number: versions.load(database, number).model for number in set(numbers) if number}
+        numbers = dict(enumerate(facts.REPLAYED.get(database))) | {
+            self._plan.batches - 1: versions.latest(database)
+        }
+        loaded = {number: versions.load(database, number).model for number in set(numbers.values()) if number}
         messages, size = ledger_size(database)
         live = Live.read(self.folders[site])
         releases = database.counts().get("windows", 0)
         return Trace(
-            {batch: loaded[number] for batch, number in enumerate(numbers) if number},
+            {batch: loaded[number] for batch, number in numbers.items() if number},
             messages=messages,
             bytes_sent=size,
             rejected=live.dropped.get("rejected", 0) if live else 0,
@@ -142,14 +161,16 @@ class Launched:
 
 def found_replays(plan: Plan, out: Path, pace: float = 0.0) -> dict[str, Folder]:
     """Nodes in `out`/nodes that will replay the plan, a batch taking `pace` seconds at least."""
-    if plan.colluders is not None:
-        raise InputError("daemons cannot share out their noise; use `wardmesh simulate --joint-noise`")
     if len(plan.sites) > MAX_DAEMONS:
         raise InputError(f"{len(plan.sites)} daemons are too many for one machine; use `wardmesh simulate`")
     folders = {site: Folder(out / "nodes" / site) for site in plan.sites}
     configs = {folders[name].path: _config(plan, name, site, pace) for name, site in plan.sites.items()}
     consortium = Consortium(
-        name=plan.schema.name, strategy=plan.strategy, seed=plan.seed, settings=dict(plan.settings)
+        name=plan.schema.name,
+        strategy=plan.strategy,
+        seed=plan.seed,
+        settings=dict(plan.settings),
+        joint_noise=_joint_terms(plan),
     )
     # A replay numbers its rows, which lets a node follow patients in a table that has no ids.
     numbered = plan.schema.patient and not plan.schema.id
@@ -159,8 +180,12 @@ def found_replays(plan: Plan, out: Path, pace: float = 0.0) -> dict[str, Folder]
     # A span starts with a period and lies wholly in the past, so that no release waits for its time to leave.
     start = ((time.time() - (plan.span or 0)) // DEFAULT_PERIOD - 1) * DEFAULT_PERIOD
     for name, site in plan.sites.items():
-        span = site.replay.span and replace(site.replay.span, start=start)
-        replace(site.replay, span=span).save(folders[name].path / REPLAY_FILE)
+        if _is_backfill(plan):
+            with folders[name].open() as database:
+                store_history(database, Setup.load(folders[name].path), site.replay.records, lambda _: None)
+        else:
+            span = site.replay.span and replace(site.replay.span, start=start)
+            replace(site.replay, span=span).save(folders[name].path / REPLAY_FILE)
         if site.mapping:
             shutil.copyfile(site.mapping, folders[name].mapping)
     return folders
@@ -182,25 +207,38 @@ def launch(plan: Plan, out: Path) -> dict[str, Trace]:
         return mesh.finish()
 
 
+def _is_backfill(plan: Plan) -> bool:
+    """Whether the nodes take their rows as history. A strategy of rounds would wait a week for its next."""
+    return plan.backfill and RELEASE in strategy_named(plan.strategy).kinds
+
+
+def _joint_terms(plan: Plan) -> JointTerms | None:
+    if plan.budget is None or plan.colluders is None:
+        return None
+    return JointTerms(epsilon=plan.budget.epsilon, delta=plan.budget.delta, colluders=plan.colluders)
+
+
 def _config(plan: Plan, name: str, site: Site, pace: float) -> NodeConfig:
     budget: dict[str, object] = {"accept_without_guarantee": [plan.strategy]}
     if plan.budget:
         budget = {"epsilon": plan.budget.epsilon, "delta": plan.budget.delta}
+        budget |= {"joint_noise": plan.colluders is not None, "colluders": plan.colluders}
     return NodeConfig(
         name=member_name(name),
         privacy=validate(Privacy, budget | {"distinct_patients": not plan.schema.patient}, "the options"),
-        windows=Windows(longest=rule.longest) if (rule := plan.window_rule) else Windows(),
+        windows=Windows()
+        if plan.windows and not _is_backfill(plan)
+        else Windows(longest=DEFAULT_LONGEST_WINDOW),
         intake=IntakeSettings(absent=site.absent),
         vote=Voting(answers_per_day=len(plan.test) + 10_000) if plan.strategy == "vote" else None,
-        replay=ReplayFile(file=REPLAY_FILE, pace=pace),
+        replay=None if _is_backfill(plan) else ReplayFile(file=REPLAY_FILE, pace=pace),
     )
 
 
-def _standing(database: Database) -> DaemonProgress:
-    counts = database.counts()
-    return DaemonProgress(
-        batches=len(facts.REPLAYED.get(database)),
-        records=counts.get("learned", 0),
-        releases=counts.get("windows", 0),
-        peers=len(held.by_sender(database)),
-    )
+def _has_backfilled(database: Database) -> bool:
+    """Its history is learned, has met its window or cannot, and is in the model that it serves."""
+    waiting = facts.BACKFILLING.get(database) and not joint.TROUBLE.get(database)
+    if waiting or joint.JOINED.get(database) or count_to_learn(database):
+        return False
+    learned, model = database.counts().get("learned", 0), versions.load_latest(database)
+    return not learned or bool(facts.UNFIT.get(database) or (model and model.records == learned))

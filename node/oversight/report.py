@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from wardmesh.models.registry import strategy_named
 from wardmesh.models.strategy import Strategy
 from wardmesh.node.oversight.forgetting import keeping_copies
+from wardmesh.node.oversight.joint import JointStanding, read_joint
 from wardmesh.node.oversight.verification import spell_details, verified_events
 from wardmesh.node.reports import render
 from wardmesh.node.setup.configuration import Setup
@@ -22,6 +23,10 @@ from wardmesh.node.store.sharing.releases import Entry, entries, totals
 from wardmesh.streams.documents import spell_duration
 
 _COUNTED = ("records", "cases", "labels", "seen", "spent", "forgotten", "models")
+_JOINTLY = (
+    " Under joint noise they see the sums only as totals over all who took part, and each period a noised "
+    "count of its new patients."
+)
 
 
 class Disclosure(BaseModel):
@@ -30,7 +35,11 @@ class Disclosure(BaseModel):
     """In bytes. Both count what has left, and nothing else."""
     epsilon: float | None
     delta: float | None
+    colluders: int | None = None
+    epsilon_if_more_collude: float | None = None
     guarantee: str
+    assumption: str | None = None
+    """Under joint noise: what the guarantee rests on, and what is left of it if that fails."""
     unit: str
     """Whom the guarantee protects."""
     discloses: str
@@ -44,15 +53,21 @@ def read_disclosure(
 ) -> Disclosure:
     spent = guarantee(database)
     left = totals(database)
+    standing = read_joint(setup, database)
     unnoised = strategy.private and spent.epsilon is None
     return Disclosure(
         messages=left.messages,
         size=left.size,
         epsilon=spent.epsilon,
         delta=spent.delta,
+        colluders=spent.colluders,
+        epsilon_if_more_collude=spent.epsilon_if_more_collude,
         guarantee=_in_plain_words(spent),
+        assumption=_assumption(spent, standing),
         unit=_unit(setup),
-        discloses=strategy.discloses + " However, this node has also shared without noise." * unnoised,
+        discloses=strategy.discloses
+        + _JOINTLY * bool(standing or spent.colluders is not None)
+        + " However, this node has also shared without noise." * unnoised,
         keeps=_keeps(setup, database, strategy),
         entries=entries(database, newest)[::-1],
     )
@@ -95,14 +110,37 @@ def _in_plain_words(spent: Guarantee) -> str:
         )
     if spent.epsilon == 0:
         return "Nothing drawn from patients has left this hospital yet."
-    factor = (
-        f"{math.exp(spent.epsilon):,.1f}" if spent.epsilon < 12 else f"e to the power of {spent.epsilon:g}"
-    )
+    together = "even working together" if spent.colluders is None else "under the assumption below"
     return (
         "Take any one patient, with all their records here. Whatever the other members conclude from "
-        f"everything that this node has ever sent, even working together, is at most {factor} times as "
+        f"everything that this node has ever sent, {together}, is at most {_factor(spent.epsilon)} times as "
         f"likely as if that patient had never come, plus a chance of 1 in {1 / spent.delta:,.0f}."
     )
+
+
+def _assumption(spent: Guarantee, standing: JointStanding | None) -> str | None:
+    """Of the joint windows so far or, before the first, of the next."""
+    if spent.colluders is not None and spent.epsilon and spent.epsilon_if_more_collude:
+        colluders, epsilon, alone = spent.colluders, spent.epsilon, spent.epsilon_if_more_collude
+        opening = "This hospital has used joint noise: it added"
+    elif standing and standing.epsilon_if_more_collude and spent.epsilon is not None:
+        colluders, epsilon, alone = standing.colluders, standing.epsilon, standing.epsilon_if_more_collude
+        opening = "This hospital has chosen joint noise, and has yet to use it: it will add"
+    else:
+        return None
+    return (
+        f"{opening} only a share of the noise, and relies on other members for the rest. The guarantee of "
+        f"ε = {epsilon:.3g} assumes that in each joint window no more than {colluders} of the members "
+        "pool what they know, alter their software or lose their keys. No node can check that. If more do, "
+        f"this hospital's own share of the noise still gives ε = {alone:.3g}, which is a factor of "
+        f"{_factor(alone)} in place of {_factor(epsilon)}."
+        + " So large a factor promises a patient little."
+        * (alone > 10)
+    )
+
+
+def _factor(epsilon: float) -> str:
+    return f"{math.exp(epsilon):,.1f}" if epsilon < 12 else f"e to the power of {epsilon:.3g}"
 
 
 def privacy_report(setup: Setup, database: Database) -> str:

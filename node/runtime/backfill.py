@@ -14,8 +14,9 @@ from wardmesh.node.store import clock, facts
 from wardmesh.node.store.adoption import require_same_schema
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.intake.imports import Receipt
-from wardmesh.node.store.intake.intake import Intake
+from wardmesh.node.store.intake.intake import HISTORY, Arrival, Intake
 from wardmesh.node.store.learning.backlog import count_to_learn
+from wardmesh.streams.records import Records
 
 WATCH_S = 0.5
 """Counting a long backlog reads its whole index."""
@@ -23,8 +24,10 @@ WATCH_S = 0.5
 Progress = Callable[[float], None]
 
 
-def store_history(database: Database, setup: Setup, path: Path | None, progress: Progress) -> Receipt:
-    """From a file or, without one, from the node's query."""
+def store_history(
+    database: Database, setup: Setup, history: Path | Records | None, progress: Progress
+) -> Receipt:
+    """From a file, from records that have been read already or, with neither, from the node's query."""
     require_reviewed(setup.schema, setup.folder.schema)
     require_same_schema(database, setup)
     if setup.guaranteed:
@@ -33,9 +36,14 @@ def store_history(database: Database, setup: Setup, path: Path | None, progress:
         clock.resume(database, time.time())
     intake = Intake(database, setup)
     # A query is fetched before the transaction, so that a slow database holds no lock.
-    with nullcontext(path) if path else sql.fetch_all(setup, intake) as source, database.transaction():
+    with (
+        sql.fetch_all(setup, intake) if history is None else nullcontext(history) as source,
+        database.transaction(),
+    ):
         if isinstance(source, Path):
             receipt: Receipt = intake.store_file(source, time.time(), progress, history=True)
+        elif isinstance(source, Records):
+            receipt = intake.store([Arrival(source, source[:0], HISTORY)], b"history", time.time())
         else:
             receipt = sql.store_all(source, intake, setup, progress)
         # Even with nothing new: whether a release comes must not depend on the records.

@@ -14,12 +14,13 @@ from wardmesh.models.privacy.schedule import NO_RECORDS
 from wardmesh.models.strategy import Effects, Message, Rejected, Send, SetTimer
 from wardmesh.node.scoring.monitoring.monitor import Monitor
 from wardmesh.node.setup.configuration import Setup, require_reviewed
+from wardmesh.node.setup.joint import require_acceptable, terms_in_force
 from wardmesh.node.store import adoption, facts
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.learning import state, versions
 from wardmesh.node.store.learning.backlog import Backlog
 from wardmesh.node.store.learning.state import StateStore
-from wardmesh.node.store.sharing import held, journal, releases
+from wardmesh.node.store.sharing import held, joint, journal, releases
 from wardmesh.node.store.sharing.outbox import Outbox
 from wardmesh.node.store.sharing.windows import WindowRecords
 from wardmesh.protocol.errors import Malformed
@@ -33,6 +34,7 @@ class Engine:
     def __init__(self, database: Database, setup: Setup, now: float) -> None:
         require_reviewed(setup.schema, setup.folder.schema)
         adoption.require_same_schema(database, setup)
+        require_acceptable(setup)
         self.database = database
         self.setup = setup
         self._state = StateStore(database, setup)
@@ -40,6 +42,8 @@ class Engine:
         self.strategy = self._state.recall()
         self.budget = self._state.budget
         self.terms = setup.terms()
+        self.joint_terms = terms_in_force(setup)
+        """None while this node adds its own noise."""
         self.sending = False
         """Whether a daemon is about to publish what this commits."""
         self.outbox = Outbox(database, setup, self.terms, self.budget)
@@ -57,7 +61,28 @@ class Engine:
         with self.commit(effects, now):
             adoption.adopt(database, setup, self.terms, self._schema_id)
             self.outbox.apply_settings(now)
+            self._adopt_joint_settings(now)
         self.act_on_decisions(now)
+
+    @property
+    def joint_settings(self) -> str:
+        """All that an open joint window's prices and approval rest on."""
+        terms, approve = self.joint_terms, self.setup.config.privacy.approve_releases
+        return repr((terms and (terms.epsilon, terms.delta), self.budget, approve, self.terms.revision))
+
+    def _adopt_joint_settings(self, now: float) -> None:
+        database, joined = self.database, joint.JOINED.get(self.database)
+        if joined and joined["settings"] != self.joint_settings:
+            joint.abandon(database)
+            self.outbox.withdraw_joint(now, held_only=False)
+        if not (self.joint_terms and self.setup.config.privacy.approve_releases):
+            self.outbox.withdraw_joint(now, held_only=bool(self.joint_terms))
+            joint.APPROVAL.set(database, None)
+        if self.joint_terms:
+            joint.MOST_MEMBERS.set(database, max(joint.MOST_MEMBERS.get(database), len(self.setup.roster)))
+        else:
+            joint.OUTLOOK.set(database, None)
+            joint.TROUBLE.set(database, None)
 
     def learn(self, now: float, *, whole: bool = False) -> int:
         """Learn one batch, and return its size."""
@@ -88,19 +113,35 @@ class Engine:
         effects, spend = close_window(
             self.strategy, index, None if due == NO_RECORDS else records, repeat_visits=records.repeat_visits
         )
-        cost, repeat_price = (spend.admitted, spend.repeat_price) if spend else (None, 0.0)
+
+        def close(entry: int | None) -> None:
+            records.close(entry, spend.repeat_price if spend else 0.0)
+            facts.WINDOW.set(self.database, index)
+            commit_with()
+
+        self.release(effects, now, leaves, spend.admitted if spend else None, close)
+
+    def release(
+        self,
+        effects: Effects,
+        now: float,
+        leaves: float,
+        cost: float | None,
+        close: Callable[[int | None], None],
+        *,
+        approved: bool = False,
+    ) -> None:
+        """Commit what a closed window gave. `close` runs in that transaction, with its first ledger entry."""
         with self.database.transaction():
             first = None
             for send in (effect for effect in effects if isinstance(effect, Send)):
-                entry = self.outbox.put(send, now, leaves, first, cost)
+                entry = self.outbox.put(send, now, leaves, first, cost, approved=approved)
                 first = first or entry
             if first is None and self.strategy.private:
                 first = self.outbox.put_nothing(now, cost)
             self._state.keep(self.strategy, self._schema_id, first)
             with self.commit([effect for effect in effects if not isinstance(effect, Send)], now):
-                records.close(first, repeat_price)
-                facts.WINDOW.set(self.database, index)
-                commit_with()
+                close(first)
                 self.database.count(windows=1)
         self.outbox.journal()
         self._unscrubbed = True
@@ -169,10 +210,15 @@ class Engine:
             self._monitor.follow_undo()
             self._monitor.peer_reference.follow(self.strategy)
             facts.SETTLED.set(self.database, now)
+            joint.DOUBTED.set(self.database, self.strategy.doubts_joint_model())
             facts.PEER_WEIGHTS.set(self.database, dict(self.strategy.peer_weights()))
         self._saved = model
         self.unsettled = False
         self.scrub()
+
+    def must_scrub(self) -> None:
+        """Something was deleted that should leave no trace."""
+        self._unscrubbed = True
 
     def scrub(self) -> None:
         """If a reader is in the way, this must be called again."""

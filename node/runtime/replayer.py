@@ -17,11 +17,13 @@ from numpy.typing import NDArray
 from wardmesh.models.strategy import RELEASE
 from wardmesh.node.runtime import schedule
 from wardmesh.node.runtime.engine import Engine
+from wardmesh.node.runtime.joint import Calendar, JointNoise
 from wardmesh.node.setup.settings import ReplayFile
 from wardmesh.node.store import facts
 from wardmesh.node.store.intake.intake import Arrival, Intake
 from wardmesh.node.store.learning import versions
 from wardmesh.node.store.sharing import held
+from wardmesh.node.store.sharing.windows import age_unlabelled
 from wardmesh.protocol.names import Channel
 from wardmesh.streams.records import UNLABELLED
 from wardmesh.streams.sources.recorded import Recording
@@ -41,16 +43,21 @@ class Replayer:
         self._replay = Recording.load(engine.setup.folder.path / settings.file)
         self._pace = settings.pace
         self._began: float | None = None
-        self.finished = False
+        self._ran = self.finished = False
+        self._held_since: float | None = None
 
-    def advance(self, engine: Engine, alive: Collection[str], now: float) -> bool:
+    def advance(self, engine: Engine, joint: JointNoise, alive: Collection[str], now: float) -> bool:
         """Do what can be done of the current batch. False means that it is waiting."""
         database = engine.database
         replayed = facts.REPLAYED.get(database)
         batch = len(replayed)
-        if self._began is None:
-            self._began = time.monotonic()
-            (self._run_batch if self._replay.windows else self._run_calendar)(engine, batch, now)
+        if engine.joint_terms and self._is_held_up(engine, joint, alive, now):
+            return False
+        self._began = self._began or time.monotonic()
+        if not self._ran:
+            if self._replay.windows:
+                self._run_batch(engine, batch, now)
+            self._ran = bool(self._replay.windows) or self._run_calendar(engine, joint, batch, now)
             return True
         waited = time.monotonic() - self._began
         missing = sorted(_lagging(engine).intersection(alive)) if self._replay.windows else []
@@ -59,7 +66,7 @@ class Replayer:
         if missing:
             log.warning("going on without %s", ", ".join(missing))
         engine.settle(now)
-        self._began, self.finished = None, batch + 1 == self._replay.batches
+        self._began, self._ran, self.finished = None, False, batch + 1 == self._replay.batches
         with database.transaction():
             facts.REPLAYED.set(database, [*replayed, versions.latest(database)])
             facts.REPLAY_FINISHED.set(database, self.finished)
@@ -67,17 +74,42 @@ class Replayer:
                 facts.CLOSED_AT.set(database, now)  # or the real clock would end one more period at once
         return True
 
+    def _is_held_up(self, engine: Engine, joint: JointNoise, alive: Collection[str], now: float) -> bool:
+        """Under joint noise, members go through the periods or windows together."""
+        database, span = engine.database, self._replay.span
+        if self._replay.windows:
+            calendar = Calendar(facts.DELIVERED.get(database), facts.WINDOW.get(database), scheduled=False)
+        else:
+            assert span, "a recording without windows has a span"
+            closed = span.start if facts.DELIVERED.get(database) < 0 else facts.CLOSED_AT.get(database) or 0
+            calendar = Calendar(closed, round(closed / engine.setup.config.windows.release_every))
+        joint.advance(now, alive, calendar)
+        if joint.is_open or not joint.holds_up(alive, calendar.period):
+            self._held_since = None
+            return joint.is_open
+        self._held_since = self._held_since or time.monotonic()
+        return time.monotonic() < self._held_since + PATIENCE_S
+
     def _run_batch(self, engine: Engine, batch: int, now: float) -> None:
         """Each step is skipped if a run that was killed has already committed it."""
         replay = self._replay
         self._deliver(engine, batch, replay.arrives, replay.known, replay.due, now)
+        if span := replay.span:
+            ended = (replay.batch_end(batch) - span.wait_for_label) / span.seconds * replay.batches
+            _expire(engine, math.floor(ended), now)
         engine.learn(now, whole=True)
-        index = replay.closes(batch)
-        if index and facts.WINDOW.get(engine.database) < index and engine.may_release():
+        database, index = engine.database, replay.closes(batch)
+        if not (index and facts.WINDOW.get(database) < index and engine.may_release()):
+            return
+        if engine.joint_terms:
+            with database.transaction():
+                facts.WINDOW.set(database, index)
+                facts.BACKFILLING.set(database, True)
+        else:
             engine.close_window(index, batch, now, leaves=now)
 
-    def _run_calendar(self, engine: Engine, batch: int, now: float) -> None:
-        """The same for a batch of a span, in which several periods may end."""
+    def _run_calendar(self, engine: Engine, joint: JointNoise, batch: int, now: float) -> bool:
+        """The same for a batch of a span, in which several periods may end. False if it stopped at one."""
         database, replay = engine.database, self._replay
         span, calendar = replay.span, replay.calendar
         assert span and calendar, "a recording without windows has a span"
@@ -87,9 +119,15 @@ class Replayer:
         for end in replay.period_ends(batch, engine.setup.config.windows.release_every):
             self._deliver(engine, math.ceil(end), *times, now)
             if (facts.CLOSED_AT.get(database) or 0) < span.start + end and engine.may_release():
+                _expire(engine, span.start + end - span.wait_for_label, now)
+                if engine.joint_terms:
+                    joint.end_period(span.start + end)
+                    return False
                 schedule.close_due_window(engine, span.start + end)
         self._deliver(engine, math.ceil(replay.batch_end(batch)), *times, now)
+        _expire(engine, span.start + replay.batch_end(batch) - span.wait_for_label, now)
         engine.learn(now, whole=True)
+        return True
 
     def _deliver(
         self, engine: Engine, until: int, arrives: Moments, known: Moments, due: Moments, now: float
@@ -109,6 +147,12 @@ class Replayer:
         with database.transaction():
             intake.store([arrival], b"replay %d" % until, now)
             facts.DELIVERED.set(database, until)
+
+
+def _expire(engine: Engine, due_before: float, now: float) -> None:
+    """Give up on the labels of the records that were due before then, on the recording's clock."""
+    if age_unlabelled(engine.database, due_before):
+        Intake(engine.database, engine.setup).expire(now)
 
 
 def _lagging(engine: Engine) -> set[str]:

@@ -9,7 +9,7 @@ from wardmesh.node.runtime.engine import Engine
 from wardmesh.node.store import facts
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.intake.intake import HISTORY
-from wardmesh.node.store.sharing import journal
+from wardmesh.node.store.sharing import joint, journal
 from wardmesh.node.store.sharing.windows import WaitingRecords, gathering
 
 
@@ -58,6 +58,8 @@ def close_due_window(engine: Engine, now: float) -> None:
 def close_backfill(engine: Engine, now: float) -> None:
     """Release history as one window. Peers cannot know when it was asked for, so it leaves at once."""
     note_closed = partial(facts.BACKFILLING.set, engine.database, False)
+    if engine.joint_terms:  # the node's offer then calls for a joint window
+        return
     if RELEASE in engine.strategy.kinds:
         engine.close_window(facts.WINDOW.get(engine.database) + 1, HISTORY, now, now, note_closed)
     else:  # a round needs every member, so history joins the next one
@@ -69,6 +71,8 @@ def _forecast(engine: Engine, now: float) -> None:
     database, rule, forecast = engine.database, engine.setup.window_rule(type(engine.strategy)), None
     if RELEASE in engine.strategy.kinds:
         window = gathering(database, now)
+        patients = outlook["patients"] if (outlook := joint.OUTLOOK.get(database)) else window["patients"]
+        window = {**window, "patients": max(0.0, patients)}
         forecast = facts.Forecast(
             expected=rule.expected(window, now), longest_wait_s=rule.periods * rule.period
         )

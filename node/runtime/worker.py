@@ -2,12 +2,13 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from wardmesh.models.strategy import RELEASE
+from wardmesh.models.strategy import JOINT, RELEASE
 from wardmesh.node.runtime import schedule, undoing
 from wardmesh.node.runtime.engine import Engine
+from wardmesh.node.runtime.joint import JointNoise
 from wardmesh.node.runtime.peers import PeerWatch, clock_is_ahead
 from wardmesh.node.runtime.replayer import Replayer
 from wardmesh.node.setup.configuration import Setup
@@ -42,6 +43,7 @@ class Worker:
         database = setup.folder.open()
         clock.resume(database, time.time())
         self.engine = Engine(database, setup, time.time())
+        self._joint = JointNoise(self.engine)
         self.cleared = setup.edited
         """The version of the node's files under which it may send, if any. The daemon renews it."""
         replay = None if facts.REPLAY_FINISHED.get(database) else setup.config.replay
@@ -54,6 +56,7 @@ class Worker:
     def reconfigure(self, setup: Setup) -> None:
         """Go on under new members, keys or columns. If it raises, the old setup stands."""
         self.engine = Engine(self.engine.database, setup, time.time())
+        self._joint = JointNoise(self.engine)
 
     def finish(self) -> None:
         """Leave a model of all that was learned, for `predict` to use while the node is stopped."""
@@ -64,7 +67,7 @@ class Worker:
         """Take in `messages`, and do one piece of whatever else is due."""
         engine, now = self.engine, self._clock.now()
         engine.sending = self._may_send()
-        rejections = engine.receive(messages, now)
+        rejections = self._receive(messages, now)
         self._peers.note_confirmations(engine, peers)
         engine.act_on_decisions(now)
         undoing.attend(engine, now)
@@ -74,25 +77,35 @@ class Worker:
             if (effects := engine.strategy.attend(services)) or services.changed:
                 with engine.commit(effects, now):
                     services.save()
-        if messages:
+        if any(not each.kind.startswith(JOINT) for each in messages):
             self._last_event = time.monotonic()
         # Peers may be waiting for an answer, so that goes out before any more work.
         alive = {peer.name for peer in peers if peer.connected and peer.alive}
         if departures := self._departures():
-            awaited = engine.strategy.waiting_for() & alive
+            awaited = self._waiting_for() & alive
             can_wait = awaited and time.monotonic() < self._attended + IDLE_S
             return Turn(rejections, departures, awaited, QUIET_S if can_wait else 0.0)
         self._attended = time.monotonic()
         if self._replayer and not self._replayer.finished:
             ready = engine.sending and self._peers.greeted(peers, GREETING_S)
-            busy = ready and self._replayer.advance(engine, alive, now)
+            busy = ready and self._replayer.advance(engine, self._joint, alive, now)
             rest_s = 0.0 if busy else QUIET_S
         else:
-            rest_s = self._follow_clock(peers, now)
+            rest_s = self._follow_clock(peers, alive, now)
         departures = self._departures()
         if (wait_s := (engine.outbox.next_departure() or 0) - time.time()) > 0:
             rest_s = min(rest_s, wait_s)
-        return Turn(rejections, departures, engine.strategy.waiting_for() & alive, rest_s)
+        return Turn(rejections, departures, self._waiting_for() & alive, rest_s)
+
+    def _receive(self, messages: Sequence[Received], now: float) -> list[str | None]:
+        rejections: dict[Received, str | None] = {}
+        for is_joint, receive in ((False, self.engine.receive), (True, self._joint.receive)):
+            its = [each for each in messages if each.kind.startswith(JOINT) == is_joint]
+            rejections |= zip(its, receive(its, now), strict=True)
+        return [rejections[each] for each in messages]
+
+    def _waiting_for(self) -> frozenset[str]:
+        return self.engine.strategy.waiting_for() | self._joint.waiting_for()
 
     def _may_send(self) -> bool:
         """An edit that has yet to be taken up may be a revocation, or a stricter setting."""
@@ -101,9 +114,14 @@ class Worker:
     def _departures(self) -> list[Departure]:
         return self.engine.outbox.departures(time.time()) if self._may_send() else []
 
-    def _follow_clock(self, peers: Sequence[PeerState], now: float) -> float:
+    def _follow_clock(self, peers: Sequence[PeerState], alive: Set[str], now: float) -> float:
         engine = self.engine
         period = engine.setup.config.windows.release_every
+        if engine.joint_terms and self._peers.greeted(peers, min(GREETING_S, period)) and self._may_send():
+            if not self._joint.is_open and now >= schedule.next_close(engine, now):
+                self._joint.end_period(now)
+            if self._joint.advance(now, alive):  # its messages must be on their way before any learning
+                return 0.0
         learned = engine.learn(now)
         if learned:
             self._last_event = time.monotonic()
@@ -112,7 +130,7 @@ class Worker:
         # Rounds are numbered by the clock, so a window from the future would keep this member out of them.
         ahead = RELEASE not in engine.strategy.kinds and clock_is_ahead(peers, period)
         ready = self._peers.greeted(peers, min(GREETING_S, period)) and self._may_send() and not ahead
-        if ready and engine.may_release():
+        if ready and engine.may_release() and not engine.joint_terms:
             # A private release does not wait for learning, whose length would show in its timing.
             if now >= closes and (engine.budget or not learned or now >= closes + period):
                 schedule.close_due_window(engine, now)

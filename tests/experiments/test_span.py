@@ -21,6 +21,7 @@ from wardmesh.experiments.simulator import Simulator
 from wardmesh.models.privacy.mechanism import Mechanism
 from wardmesh.node.runtime import schedule
 from wardmesh.node.runtime.engine import Engine
+from wardmesh.node.runtime.joint import JointNoise
 from wardmesh.node.runtime.replayer import Replayer
 from wardmesh.node.setup.settings import DAY, DEFAULT_LONGEST_WINDOW
 from wardmesh.streams.errors import InputError
@@ -116,7 +117,9 @@ def test_a_replaying_node_closes_the_same_windows_across_restarts(cluster, monke
         for steps in (1, 2):  # the first process stops before it has noted the batch as finished
             desk.engine = Engine(desk.database, desk.setup, desk.now)
             replayer = Replayer(desk.engine, desk.setup.config.replay)
-            assert all(replayer.advance(desk.engine, (), desk.now) for _ in range(steps))
+            assert all(
+                replayer.advance(desk.engine, JointNoise(desk.engine), (), desk.now) for _ in range(steps)
+            )
     assert replayer.finished and schedule.next_close(desk.engine, desk.now) > desk.now
     desk.stop()
 

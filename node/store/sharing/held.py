@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
+from wardmesh.models.strategy import JOINT
 from wardmesh.node.store.database import Database
 from wardmesh.protocol.names import Channel, SignedStamp
 
@@ -32,10 +33,10 @@ def by_channel(database: Database) -> dict[Channel, SignedStamp]:
 
 
 def by_sender(database: Database, kind: str | None = None) -> dict[str, Heard]:
-    """Each peer's highest version and latest arrival, among its messages of that kind or of any."""
+    """Each peer's highest version and latest arrival, among its strategy's messages or one kind of them."""
     rows = database.rows(
         "SELECT sender, max(version), max(at) FROM held WHERE kind = coalesce(?, kind)"
-        " GROUP BY sender ORDER BY sender",
-        (kind,),
+        " AND kind NOT GLOB ? GROUP BY sender ORDER BY sender",
+        (kind, f"{JOINT}*"),
     )
     return {sender: Heard(version, at) for sender, version, at in rows}

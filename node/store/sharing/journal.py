@@ -12,6 +12,7 @@ from wardmesh.node.setup.folder import Folder
 from wardmesh.node.store import aliases, audit, facts, migrations, tables
 from wardmesh.node.store.database import Damaged, Database, StorageError, bring_up_to_date, create, existing
 from wardmesh.node.store.learning.state import WITHOUT_NOISE, adopt_noised
+from wardmesh.node.store.sharing import joint
 from wardmesh.node.store.sharing.releases import OPEN, having, progress
 from wardmesh.node.store.sharing.windows import count_anew
 from wardmesh.streams.durable import sync_folder
@@ -56,7 +57,7 @@ def reconcile(database: Database, folder: Folder) -> None:
 def _synchronise(database: Database) -> None:
     ours, theirs = progress(database), progress(database, "journal")
     source, target = ("main", "journal") if ours >= theirs else ("journal", "main")
-    for table in ("ledger", "spent", "windows"):
+    for table in ("ledger", "spent", "windows", "shares"):
         database.execute(
             f"INSERT OR IGNORE INTO {target}.{table} SELECT * FROM {source}.{table}"
             " WHERE entry > ? AND entry <= ?",
@@ -136,6 +137,7 @@ def _recover(database: Database, ours: int, theirs: int) -> None:
     if theirs > ours:
         # Its records may have been counted since, and are not counted twice.
         count_anew(database)
+        joint.abandon(database)
         audit.record(database, "ledger recovered", first=ours + 1, last=theirs)
     decisions = database.rows(
         "SELECT entry, fate FROM main.fates WHERE fate IN ('approved', 'refused') AND entry NOT IN"

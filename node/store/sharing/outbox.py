@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wardmesh.models.privacy.ledger import Budget
-from wardmesh.models.strategy import Send
+from wardmesh.models.strategy import JOINT, Send
 from wardmesh.node.setup.configuration import Setup
 from wardmesh.node.store import audit, facts
 from wardmesh.node.store.database import Database
@@ -45,11 +45,19 @@ class Outbox:
         self._guarantee_lost = False
 
     def put(
-        self, send: Send, now: float, leaves: float, first: int | None = None, cost: float | None = None
+        self,
+        send: Send,
+        now: float,
+        leaves: float,
+        first: int | None = None,
+        cost: float | None = None,
+        *,
+        approved: bool = False,
     ) -> int:
         """Enter a message in the ledger, inside the caller's transaction.
 
         `first` is the entry that began its window, and `cost` the ρ that the window's patients have spent.
+        A joint window is `approved` beforehand, if the hospital wants a person to.
         """
         database, channel = self._database, (send.kind, send.to or "")
         epoch = journal.current_epoch(database)
@@ -72,7 +80,7 @@ class Outbox:
         entry = self._enter(now, channel, (epoch, version), len(sealed), payload, cost)
         database.execute("INSERT INTO outbox VALUES (?, ?, ?, ?)", (entry, first or entry, leaves, sealed))
         if self._setup.config.privacy.approve_releases:
-            add_fate(database, [entry], "held", now)
+            add_fate(database, [entry], "approved" if approved else "held", now)
         return entry
 
     def put_nothing(self, now: float, cost: float | None) -> int:
@@ -138,6 +146,12 @@ class Outbox:
             add_fate(database, self._select(looser, budget.epsilon, budget.delta), "withdrawn", now)
         if self._setup.config.privacy.approve_releases:
             add_fate(database, self._select(OPEN), "held", now)
+
+    def withdraw_joint(self, now: float, *, held_only: bool) -> None:
+        """Stop the messages of joint noise that have not left, in the caller's transaction."""
+        self._drop(
+            self._select(f"kind GLOB ? AND {AWAITING if held_only else OPEN}", f"{JOINT}*"), "shelved", now
+        )
 
     def discard_stopped(self, now: float) -> bool:
         """Discard the sums of refused and withdrawn windows. Returns whether the strategy's state changed."""
@@ -225,7 +239,7 @@ class Outbox:
         budget, digest = self._budget, hashlib.sha256(payload).hexdigest()
         spend: tuple[float | None, ...] = (None,) * 4
         if budget:
-            spend = budget.epsilon, budget.delta, budget.rho, cost or budget.rho_per_release
+            spend = budget.epsilon, budget.delta, budget.rho, budget.rho_per_release if cost is None else cost
         entry = self._database.insert(
             "INSERT INTO ledger VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (now, self._terms.strategy, *channel, *stamp, size, digest, *spend),

@@ -146,6 +146,12 @@ def progress(database: Database, schema: str = "main") -> tuple[int, int]:
     return entry, fates
 
 
+def has_fate(database: Database, entry: int | None, *fates: Fate) -> bool:
+    return bool(
+        database.value(f"SELECT 1 FROM ledger AS this WHERE entry = ? AND {having(*fates)}", (entry,))
+    )
+
+
 def awaits_approval(database: Database) -> bool:
     return bool(database.value(f"SELECT 1 FROM outbox AS this WHERE {AWAITING}"))
 

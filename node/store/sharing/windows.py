@@ -25,7 +25,7 @@ _UNSPENT = "releasable AND NOT EXISTS (SELECT 1 FROM spent WHERE key = records.k
 _LATE = "label < 0 AND awaited = 0 AND due >= 0"
 """A label that is missing from backfilled history is not merely late."""
 _ON_COUNTS = (
-    "(SELECT total(cost) FROM counted WHERE patient = this.patient)"
+    "(SELECT total(cost) FROM charges WHERE patient = this.patient)"
     " + (SELECT total(cost) FROM carried WHERE patient = this.patient)"
 )
 """With all that the patient has spent under other ids."""
@@ -36,6 +36,8 @@ _ON_RELEASES = (
 )
 _KINDS = {"labelled": 0, "unlabelled": 0, "new": 1, "overdue": 2}
 """As the table `counted` stores them."""
+_JOINT_RECORD, _JOINT_REPEATS = 3, 4
+"""The same for what a joint window costs."""
 _TEMPORARY = {
     "admitted": "seq INTEGER PRIMARY KEY, key, patient",
     "repeats": "seq INTEGER PRIMARY KEY, key, patient",
@@ -52,14 +54,28 @@ class WindowRecords:
     A record that has no label yet stays, and joins the first window to close after its label has come.
     """
 
-    def __init__(self, database: Database, backlog: Backlog, budget: Budget | None, time: float) -> None:
+    def __init__(
+        self,
+        database: Database,
+        backlog: Backlog,
+        budget: Budget | None,
+        time: float,
+        rebate: float = 0.0,
+        held_up_to: int | None = None,
+    ) -> None:
+        """An admitted record costs `rebate` less than a release does. With `held_up_to`, which `hold` gave,
+        the records are those that were chosen then."""
         self._database = database
         self._backlog = backlog
-        self._budget = budget
+        self._budget, self._rebate = budget, rebate
         with database.snapshot():
             for table, columns in _TEMPORARY.items():
                 database.execute(f"CREATE TEMP TABLE IF NOT EXISTS {table} ({columns})")
                 database.execute(f"DELETE FROM {table}")
+            if held_up_to is not None:
+                self._window = {"time": time, "last": held_up_to}
+                self._take_up()
+                return
             self._window = {"time": time, "last": database.value("SELECT coalesce(max(seq), 0) FROM records")}
             database.execute("INSERT INTO unlabelled SELECT seq FROM records WHERE label < 0")
             aliases.carry(database)
@@ -72,8 +88,39 @@ class WindowRecords:
     def repeat_visits(self) -> "RepeatVisits":
         return RepeatVisits(self._database, self._backlog)
 
-    def close(self, entry: int | None, repeat_price: float = 0.0) -> None:
-        """The window is past for its records, and those that took part are spent on ledger `entry`."""
+    def hold(self) -> int:
+        """Keep the choice for a joint window, which outlasts this process. Returns its last `seq`."""
+        for query in (
+            "SELECT seq, key, patient, 0, NULL FROM admitted",
+            "SELECT seq, key, patient, visits, allowance FROM repeats JOIN returners USING (patient)",
+            "SELECT seq, NULL, NULL, NULL, NULL FROM unlabelled",
+        ):
+            self._database.execute(f"INSERT INTO joint_records {query}")
+        return int(self._window["last"])
+
+    def charge(self, entry: int, price: float) -> None:
+        """Enter the admitted records' patients for a joint window, at the price of all its questions."""
+        self._database.execute(
+            "INSERT OR FAIL INTO counted SELECT ?, ?, patient, ? FROM admitted ORDER BY patient",
+            (entry, _JOINT_RECORD, price),
+        )
+
+    def charge_repeats(self, entry: int, price: float) -> None:
+        found = self._database.execute("SELECT patient, visits, allowance FROM returners WHERE allowance > 0")
+        while rows := found.fetchmany(_PAGE):
+            patients, visits, allowance = map(np.array, zip(*rows, strict=True))
+            self._database.connection.executemany(
+                f"INSERT INTO counted VALUES ({entry}, {_JOINT_REPEATS}, ?, ?)",
+                zip(
+                    patients.tolist(), (visits * repeat_cost(visits, allowance, price)).tolist(), strict=True
+                ),
+            )
+
+    def close(self, entry: int | None, repeat_price: float = 0.0, *, prepaid: bool = False) -> None:
+        """The window is past for its records, and those that took part are spent on ledger `entry`.
+
+        Those of a joint window are `prepaid`, question by question.
+        """
         database = self._database
         admitted = database.count_rows("admitted")
         if entry is None:  # a strategy that works in rounds may send what it has learned later
@@ -81,7 +128,7 @@ class WindowRecords:
         else:
             if self._budget:
                 self._spend(entry, admitted)
-                admitted += self._spend_repeats(entry, repeat_price)
+                admitted += self._spend_repeats(entry, repeat_price, prepaid)
             database.execute("INSERT INTO windows VALUES (?, ?)", (entry, admitted))
         # What has arrived or been labelled since the records were admitted belongs to the next window.
         past = f"{_DUE} AND seq <= :last AND seq NOT IN unlabelled"
@@ -90,6 +137,15 @@ class WindowRecords:
         database.count(local_only=max(0, closed - admitted))
         for table in _TEMPORARY:
             database.execute(f"DELETE FROM {table}")
+
+    def _take_up(self) -> None:
+        for table, columns, which in (
+            ("admitted", "seq, key, patient", "visits = 0"),
+            ("repeats", "seq, key, patient", "visits > 0"),
+            ("returners", "DISTINCT patient, visits, allowance", "visits > 0"),
+            ("unlabelled", "seq", "visits IS NULL"),
+        ):
+            self._database.execute(f"INSERT INTO {table} SELECT {columns} FROM joint_records WHERE {which}")
 
     def _admit(self) -> None:
         database, budget = self._database, self._budget
@@ -109,9 +165,8 @@ class WindowRecords:
         while rows := by_patient.fetchmany(_PAGE):
             # With the row before it, a page shows whether its first patient has come already.
             page = np.array(last + rows, [("seq", np.int64), ("patient", np.int64), ("spent", np.float64)])
-            refused.append(
-                page["seq"][len(last) :][~budget.admit(page["patient"], page["spent"])[len(last) :]]
-            )
+            admitted = budget.admit(page["patient"], page["spent"] - self._rebate)
+            refused.append(page["seq"][len(last) :][~admitted[len(last) :]])
             last = rows[-1:]
         seqs = np.sort(np.concatenate(refused))[:, None].tolist()
         if budget.repeats:
@@ -127,19 +182,19 @@ class WindowRecords:
         )
         while rows := found.fetchmany(_PAGE):
             patients, visits, spent, admitted = map(np.array, zip(*rows, strict=True))
-            allowance = budget.allowance(visits, spent, admitted)
+            allowance = budget.allowance(visits, spent - self._rebate * admitted, admitted)
             self._database.connection.executemany(
                 "INSERT INTO returners VALUES (?, ?, ?)",
                 zip(patients.tolist(), visits.tolist(), allowance.tolist(), strict=True),
             )
 
-    def _spend_repeats(self, entry: int, price: float) -> int:
+    def _spend_repeats(self, entry: int, price: float, prepaid: bool) -> int:
         """Returns how many took part, which is none unless they were measured."""
         query = "SELECT key, patient, visits, allowance FROM repeats JOIN returners USING (patient)"
         found, count = self._database.execute(f"{query} WHERE allowance * ? > 0 ORDER BY key", (price,)), 0
         while rows := found.fetchmany(_PAGE):
             keys, patients, visits, allowance = zip(*rows, strict=True)
-            costs = repeat_cost(np.array(visits), np.array(allowance), price).tolist()
+            costs = repeat_cost(np.array(visits), np.array(allowance), 0.0 if prepaid else price).tolist()
             self._database.connection.executemany(
                 f"INSERT INTO spent VALUES ({entry}, ?, ?, ?)", zip(keys, patients, costs, strict=True)
             )
@@ -241,6 +296,11 @@ def count_anew(database: Database) -> None:
     WaitingRecords(database, None).stop_awaiting()
     facts.AWAITING.set(database, None)
     facts.COUNTED_FOR.set(database, 0)
+
+
+def age_unlabelled(database: Database, due_before: float) -> int:
+    """Make such records old enough to expire, for a replay whose clock runs faster than the node's."""
+    return database.execute(f"{_UPDATE} arrived = 0 WHERE label < 0 AND due < ?", (due_before,)).rowcount
 
 
 def latest_sizes(database: Database, count: int) -> list[int]:

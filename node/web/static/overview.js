@@ -107,14 +107,15 @@ function isHelping({ mesh_against_alone: { auroc, records, same, why }, peers, p
   ];
 }
 
-function hasLeft({ messages, size, epsilon, delta, discloses, entries }) {
+function hasLeft(found) {
+  const { messages, size, epsilon, delta, colluders, discloses, entries } = found;
   const latest = entries.find((entry) => entry.state === "left");
   const tone = epsilon === null ? "bad" : messages ? "good" : "plain";
   const answer =
     epsilon === null
       ? "Shared with no guarantee"
       : messages
-        ? `${counted(messages, "release")}, no records`
+        ? `${counted(messages, found.assumption ? "message" : "release")}, no records`
         : "Nothing yet";
   return [
     verdict(tone, answer),
@@ -124,6 +125,8 @@ function hasLeft({ messages, size, epsilon, delta, discloses, entries }) {
         "Guarantee per patient",
         epsilon === null ? "none" : epsilon ? guaranteeOf(epsilon, delta) : "nothing spent",
       ],
+      found.epsilon_if_more_collude && ["It assumes", `at most ${counted(colluders, "member")} colluding`],
+      found.epsilon_if_more_collude && ["If more collude", guaranteeOf(found.epsilon_if_more_collude, delta)],
       ["Sent in all", epsilon === null ? `${counted(messages, "message")}, ${bytes(size)}` : bytes(size)],
       latest && [
         "Latest confirmed by",

@@ -51,6 +51,7 @@ async function saveReport() {
 
 const guarantee = (found) => [
   html("p", { class: found.epsilon === null ? "problem" : "prose" }, found.guarantee),
+  found.assumption && html("p", { class: "prose" }, found.assumption),
   found.epsilon > 0 && html("p", { class: "soft" }, found.unit),
 ];
 
@@ -87,6 +88,8 @@ function entries(found) {
     ),
     note(
       "ε is the budget for a patient's whole life here, and does not add up over releases. ",
+      found.epsilon_if_more_collude &&
+        `If the assumption of joint noise fails, it is ${Number(found.epsilon_if_more_collude.toPrecision(3))}. `,
       found.entries.at(-1).entry > 1 && [
         "Earlier lines are in the privacy report, and in ",
         code("wardmesh releases list"),
