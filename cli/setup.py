@@ -14,6 +14,7 @@ from wardmesh.cli.arguments import (
     print_columns,
     subcommands,
 )
+from wardmesh.cli.options import Colluders, JointNoise
 from wardmesh.streams.errors import InputError
 
 app = typer.Typer()
@@ -54,14 +55,16 @@ def init(
         str | None,
         Option(metavar="URL", help="Dial the others through this proxy: http://[USER@]HOST:PORT."),
     ] = None,
+    joint_noise: JointNoise = False,
+    colluders: Colluders = None,
 ) -> None:
     """Make a node's folder: its keys, node.toml, and a card for the other members."""
-    from wardmesh.models.registry import require_strategy
+    from wardmesh.models.registry import DEFAULT_STRATEGY, require_strategy, strategy_named
     from wardmesh.node.admin.founding import found
     from wardmesh.node.admin.routes import next_steps
     from wardmesh.node.setup.configuration import require_reviewed
     from wardmesh.node.setup.proxy import split_password
-    from wardmesh.node.setup.settings import DEFAULT_LONGEST_WINDOW, Consortium, NodeConfig
+    from wardmesh.node.setup.settings import DEFAULT_LONGEST_WINDOW, Consortium, JointTerms, NodeConfig
     from wardmesh.streams.documents import validate
     from wardmesh.streams.schema import Schema
 
@@ -70,20 +73,26 @@ def init(
             "give either --listen HOST:PORT, where the others dial this node, or --host for each of two "
             "members that will carry its messages"
         )
+    if colluders is not None and not joint_noise:
+        raise InputError("--colluders belongs to joint noise; add --joint-noise")
+    if joint_noise and strategy != DEFAULT_STRATEGY and not strategy_named(strategy).joins_noise:
+        raise InputError(f"--joint-noise: strategy {strategy!r} cannot share out its noise; use replay")
     agreed = Schema.load(schema)
     require_reviewed(agreed, schema)
     require_strategy(strategy)
     proxy_settings, password = split_password(proxy) if proxy else (None, None)
+    shared = {"joint_noise": joint_noise, "colluders": colluders}
     settings = {
         "name": name,
         "bind": bind,
         "mosquitto": mosquitto,
         "proxy": proxy_settings,
-        "privacy": {"epsilon": epsilon, "distinct_patients": distinct_patients},
+        "privacy": {"epsilon": epsilon, "distinct_patients": distinct_patients, **shared},
         "windows": {"release_every": release_every} if release_every else {"longest": DEFAULT_LONGEST_WINDOW},
     }
     config = validate(NodeConfig, settings, "the options")
-    consortium = Consortium(name=agreed.name, strategy=strategy)
+    terms = JointTerms(epsilon=epsilon, colluders=colluders) if joint_noise else None
+    consortium = Consortium(name=agreed.name, strategy=strategy, joint_noise=terms)
     card = found(
         folder,
         config,
@@ -97,6 +106,12 @@ def init(
     print(f"Made {folder}. Send {folder / 'card.toml'} to the other members.")
     print(f"Fingerprint: {card.fingerprint}")
     setup = load_setup(folder)
+    if joint_noise:
+        bears = "a third" if colluders is None else colluders
+        print(
+            f"Joint noise is on: ε = {epsilon:g} holds if at most {bears} of the members collude or deviate."
+        )
+        print("Once the roster is complete, `wardmesh status` also gives the ε that holds if more do.")
     for step in next_steps(setup):
         print(step, file=sys.stderr)
     try:

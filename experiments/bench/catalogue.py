@@ -87,6 +87,9 @@ BENCHMARKS = {
         "seed only cache",
         "Real daemons under faults. Parts: kills, partition, frozen, lossy, clock, flood, soak, crowd.",
     ),
+    "joint": Benchmark(
+        "joint:run", f"seed only {_JOBS}", "Joint noise under faults. Parts: window, kills, rubbish, audit."
+    ),
     "walia": Benchmark("papers.averaging:walia", f"{_PAPER} rows", "Walia and Madhan: FedProx."),
     "uma": Benchmark("papers.averaging:uma", f"{_PAPER} rows", "Uma and Lakshmi: masked FedAvg."),
     "nguyen": Benchmark("papers.nguyen:run", _PAPER, "Nguyen et al.: federated random forests."),

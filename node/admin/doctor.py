@@ -11,9 +11,11 @@ from pathlib import Path
 from wardmesh.models.registry import strategy_named
 from wardmesh.node.admin.routes import check_proxy, probe_all
 from wardmesh.node.live import Live, PeerLink
+from wardmesh.node.oversight.joint import read_joint
 from wardmesh.node.runtime.sources import sources_of
 from wardmesh.node.setup.configuration import Setup, require_reviewed
 from wardmesh.node.setup.folder import Folder
+from wardmesh.node.setup.joint import require_acceptable
 from wardmesh.node.setup.settings import DEFAULT_LONGEST_WINDOW
 from wardmesh.node.status import expiry_warning
 from wardmesh.node.store import facts
@@ -68,6 +70,10 @@ def _settings(setup: Setup) -> str:
     require_reviewed(setup.schema, setup.folder.schema)
     strategy = strategy_named(setup.consortium.strategy)
     budget = setup.budget(strategy)
+    require_acceptable(setup)
+    with setup.folder.open() as database:
+        if joint := read_joint(setup, database):
+            return f"strategy {strategy.name}, joint noise {joint.told}"
     return f"strategy {strategy.name}, " + (
         f"ε = {budget.epsilon:g}" if budget else "with no privacy guarantee"
     )

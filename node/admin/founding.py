@@ -32,6 +32,7 @@ _NOTES = {
     "distinct_patients": "true declares that no patient ever appears twice",
     "approve_releases": "true holds each release for `wardmesh releases approve`",
     "accept_without_guarantee": "strategies that may share with no privacy guarantee",
+    "joint_noise": "true consents to add only a share of the noise; see docs/joint.md",
     "longest": "a window stays open for so long at most, to gather records that outweigh its noise",
     "listen": "predictions and the dashboard; beyond loopback it needs `certificate` and `key`",
     "absent": "columns that this hospital does not record",

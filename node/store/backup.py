@@ -16,7 +16,7 @@ from wardmesh.node.setup.folder import Folder
 from wardmesh.node.store import audit
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.learning.state import WITHOUT_NOISE
-from wardmesh.node.store.sharing import journal
+from wardmesh.node.store.sharing import joint, journal
 from wardmesh.streams.durable import replacing, sync_folder
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.sources.listing import printable
@@ -54,6 +54,7 @@ def restore(folder: Folder, source: Path) -> Path | None:
             if not database.is_sound():
                 raise InputError(f"{source}: its database is damaged; use another backup")
             _carry_over_forgotten(folder, database)
+            joint.abandon(database)
             audit.record(database, "restored", backup=printable(source.name))
         aside = _set_aside(folder)
         # A mapping that was taken out of a folder stays out, or it would convert what no longer needs it.
@@ -91,6 +92,7 @@ def _carry_over_forgotten(folder: Folder, restored: Database) -> None:
             restored.connection.executemany("INSERT OR IGNORE INTO forgotten VALUES (?)", patients)
             restored.execute("DELETE FROM records WHERE patient IN forgotten")
         journal.reconcile(old, folder)
+        joint.abandon(old)
 
 
 def _set_aside(folder: Folder) -> Path | None:
