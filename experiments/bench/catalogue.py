@@ -92,6 +92,11 @@ BENCHMARKS = {
     ),
     "walia": Benchmark("papers.averaging:walia", f"{_PAPER} rows", "Walia and Madhan: FedProx."),
     "uma": Benchmark("papers.averaging:uma", f"{_PAPER} rows", "Uma and Lakshmi: masked FedAvg."),
+    "small-member": Benchmark(
+        "papers.small_member:run",
+        f"{_PAPER} batches windows only",
+        "gan and split against fedavg, for a member of 40 records. Parts: the names of its tables.",
+    ),
     "nguyen": Benchmark("papers.nguyen:run", _PAPER, "Nguyen et al.: federated random forests."),
     "marfo": Benchmark("papers.marfo:run", _PAPER, "Marfo and Przybyła-Kasperek: voting on dispersed data."),
 }
