@@ -52,8 +52,8 @@ BENCHMARKS = {
     ),
     "quality": Benchmark(
         "learner.quality:run",
-        f"{_PAPER} batches windows epsilon only",
-        "The default strategy on the open data sets. Parts: pooled, alone, hardships.",
+        f"{_PAPER} batches epsilon only",
+        "The default strategy on the open data sets. Parts: pooled, hundred, alone, hardships.",
     ),
     "alone": Benchmark(
         "learner.alone:run",

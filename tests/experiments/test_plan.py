@@ -5,6 +5,7 @@ import pytest
 from tests.experiments.visits import PLAIN, SCHEMA, visits
 from wardmesh.experiments.plan.plan import RunOptions, make_plan
 from wardmesh.experiments.plan.sources import load_source
+from wardmesh.models.registry import strategy_named
 from wardmesh.streams.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("tally")
@@ -84,7 +85,8 @@ def test_a_test_file_that_shares_patients_is_pointed_out():
     assert any("also among those learned" in note for note in planned(visits(), test=visits().head(9)).notes)
 
 
-def test_budget_and_windows_suit_the_run():
+def test_budget_and_windows_suit_the_run(monkeypatch):
+    monkeypatch.setattr(strategy_named("replay"), "counts_repeats", True)
     named, plain = planned(visits()), planned(visits(), PLAIN, windows=4)
     assert (named.windows, named.span, named.budget.repeats) == (0, 104 * 7 * 86400, True)
     assert (plain.windows, plain.span, plain.budget.repeats) == (4, None, False)

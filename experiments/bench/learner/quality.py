@@ -10,6 +10,7 @@ from wardmesh.experiments.bench.learner.trials import MeshScores, auroc, auroc_g
 from wardmesh.experiments.bench.open_data import data_file, example, heart_sites
 from wardmesh.experiments.bench.workbench import Bench
 from wardmesh.experiments.evaluation import Holdout, HoldoutScores
+from wardmesh.experiments.plan.options import WEEK
 from wardmesh.experiments.plan.plan import Plan, RunOptions, make_plan
 from wardmesh.experiments.reports.page import Cell, Section, Table
 from wardmesh.streams.records import UNLABELLED, Records
@@ -17,15 +18,15 @@ from wardmesh.streams.records import UNLABELLED, Records
 SPLITS_A_SEED = 10
 """For tiny tables, where one split says little."""
 
-TARGETS = {
-    "admitted, 30/20/20/15/15%": ("admitted", "paper", 5, 0.005),
-    "critical, 30/20/20/15/15%": ("critical", "paper", 5, 0.007),
-    "admitted, 5 by age": ("admitted", "bands:age", 5, 0.004),
-    "admitted, 4 by region": ("admitted", "by:region", 4, 0.006),
-    "admitted, 20 even": ("admitted", "even", 20, 0.010),
-    "critical, 20 even": ("critical", "even", 20, 0.010),
+DIVISIONS = {
+    "admitted, 30/20/20/15/15%": ("admitted", "paper", 5),
+    "critical, 30/20/20/15/15%": ("critical", "paper", 5),
+    "admitted, 5 by age": ("admitted", "bands:age", 5),
+    "admitted, 4 by region": ("admitted", "by:region", 4),
+    "admitted, 20 even": ("admitted", "even", 20),
+    "critical, 20 even": ("critical", "even", 20),
 }
-"""Each run's outcome, split and hospitals, and the most AUROC by which the mesh should trail pooled."""
+"""Each run's outcome, split and hospitals."""
 SCORED_HOSPITALS = 5
 
 SCORED = "site1"
@@ -37,15 +38,21 @@ CHANGED_COLUMN = "triage_level"
 class Gap:
     scores: MeshScores
     pooled: HoldoutScores
-    windows: int
 
 
 def run(bench: Bench) -> Section:
     given = bench.options
-    base = RunOptions(batches=given.batches, windows=given.windows, epsilon=given.epsilon, seed=given.seed)
+    base = RunOptions(batches=given.batches, epsilon=given.epsilon, seed=given.seed)
     visits = replace(base, schema=example("nhamcs-admitted"), data=data_file("nhamcs/ed_visits.parquet"))
+    divided = {
+        name: replace(visits, schema=example(f"nhamcs-{label}"), split=split, hospitals=hospitals)
+        for name, (label, split, hospitals) in DIVISIONS.items()
+    }
+    hundred = replace(visits, split="even", hospitals=100)
+    crowds = {"admitted, 100 even": hundred, "the same with joint noise": replace(hundred, joint_noise=True)}
     parts: dict[str, Callable[[], Table]] = {
-        "pooled": lambda: _against_pooled(bench, visits),
+        "pooled": lambda: _against_pooled(bench, divided),
+        "hundred": lambda: _against_pooled(bench, crowds),
         "alone": lambda: _against_alone(bench, base),
         "hardships": lambda: _hardships_table(bench, replace(visits, split="even")),
     }
@@ -55,7 +62,7 @@ def run(bench: Bench) -> Section:
 def gap(options: RunOptions) -> Gap:
     plan = make_plan(options)
     pooled = Holdout.of(plan.schema, plan.test, Records.empty(plan.schema)).score(plan.pooled_model)
-    return Gap(mesh_scores(simulated(plan, list(plan.sites)[:SCORED_HOSPITALS])), pooled, plan.windows)
+    return Gap(mesh_scores(simulated(plan, list(plan.sites)[:SCORED_HOSPITALS])), pooled)
 
 
 def joined(options: RunOptions) -> MeshScores:
@@ -63,11 +70,7 @@ def joined(options: RunOptions) -> MeshScores:
     return mesh_scores(simulated(plan, plan.sites))
 
 
-def _against_pooled(bench: Bench, visits: RunOptions) -> Table:
-    runs = {
-        name: replace(visits, schema=example(f"nhamcs-{label}"), split=split, hospitals=hospitals)
-        for name, (label, split, hospitals, _) in TARGETS.items()
-    }
+def _against_pooled(bench: Bench, runs: dict[str, RunOptions]) -> Table:
     rows: list[list[Cell]] = []
     for name, gaps in bench.repeat(gap, runs).items():
         pooled, outcomes = [each.pooled for each in gaps], [each.scores for each in gaps]
@@ -75,10 +78,10 @@ def _against_pooled(bench: Bench, visits: RunOptions) -> Table:
             difference(pooled, [getattr(each, which) for each in outcomes]) for which in ("alone", "mesh")
         ]
         error = estimate([each.mesh for each in outcomes], "calibration_error")
-        rows.append([name, gaps[0].windows, estimate(pooled, "auroc"), *below, TARGETS[name][-1], error])
-    columns = ["Outcome, hospitals", "Windows", "Pooled", "Alone below", "Mesh below"]
+        rows.append([name, estimate(pooled, "auroc"), *below, error])
+    columns = ["Outcome, hospitals", "Pooled", "Alone below", "Mesh below", "Calibration"]
     note = f"Means over the first {SCORED_HOSPITALS} hospitals. Calibration: the mesh's, on all test rows."
-    return Table("AUROC below the pooled DSN, on NHAMCS", [*columns, "Target", "Calibration"], rows, note)
+    return Table("AUROC below the pooled DSN, on NHAMCS", columns, rows, note)
 
 
 def _against_alone(bench: Bench, base: RunOptions) -> Table:
@@ -95,8 +98,8 @@ def _against_alone(bench: Bench, base: RunOptions) -> Table:
         "KTAS": table("ktas", "ktas/data.csv", "by:Group"),
         "Cervical cancer": table("cervical-cancer", "cervical-cancer/risk_factors_cervical_cancer.csv"),
     }
-    # A batch of a tiny table would hold a handful of records.
-    tiny = {name: replace(options, batches=options.windows or 2) for name, options in tiny.items()}
+    # On a stream, a tiny table's records would wait in a window that never has enough.
+    tiny = {name: replace(options, batches=2, backfill=True) for name, options in tiny.items()}
     done = bench.repeat(joined, large)
     done |= replace(bench, seeds=SPLITS_A_SEED * bench.seeds).repeat(joined, tiny)
     rows: list[list[Cell]] = []
@@ -104,7 +107,7 @@ def _against_alone(bench: Bench, base: RunOptions) -> Table:
         gain = difference([each.mesh for each in runs], [each.alone for each in runs])
         rows.append([name, len(runs), auroc(runs, "alone"), auroc(runs), gain])
     columns = ["Table", "Splits", "Alone", "Mesh", "Gain"]
-    return Table("Mesh against alone", columns, rows, "The target is -0.002 or more.")
+    return Table("Mesh against alone", columns, rows, "The last three are backfilled.")
 
 
 def _lacking(plan: Plan, name: str) -> Plan:
@@ -132,17 +135,11 @@ def _reversed_scale(plan: Plan) -> Plan:
     return replace(plan, test=changed(plan.test, 0))
 
 
-def _with(options: RunOptions, batches: int | None = None, windows: int | None = None) -> Plan:
-    batches, windows = batches or options.batches, windows or make_plan(options).windows
-    return make_plan(replace(options, batches=max(batches, windows), windows=windows))
-
-
 HARDSHIPS: dict[str, Callable[[RunOptions], Plan]] = {
     USUAL: make_plan,
-    "500 batches": lambda options: _with(options, batches=500),
-    "1 window": lambda options: _with(options, windows=1),
-    "5 windows": lambda options: _with(options, windows=5),
-    "20 windows": lambda options: _with(options, windows=20),
+    "500 batches": lambda options: make_plan(replace(options, batches=500)),
+    "backfilled": lambda options: make_plan(replace(options, backfill=True)),
+    "over ten years": lambda options: make_plan(replace(options, span=520 * WEEK)),
     "it lacks a third of the columns": lambda options: _lacking(make_plan(options), SCORED),
     "a peer lacks them": lambda options: _lacking(make_plan(options), "site2"),
     "that peer is left out": lambda options: make_plan(options).without(["site2"]),
@@ -156,7 +153,7 @@ def under_hardship(options: RunOptions, hardship: str) -> MeshScores:
 
 
 def _hardships_table(bench: Bench, options: RunOptions) -> Table:
-    """One hospital with small batches, many windows, missing columns, no records or a changed scale."""
+    """One hospital with small batches, a slow stream, missing columns, no records or a changed scale."""
     done = {name: bench.each_seed(under_hardship, options, name) for name in HARDSHIPS}
     rows: list[list[Cell]] = [
         [name, auroc(runs, "alone"), auroc(runs), auroc_gain(runs, done[USUAL])]

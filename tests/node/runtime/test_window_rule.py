@@ -87,7 +87,7 @@ def test_no_patient_pays_more_than_the_budget_however_they_return(make_sized, se
     assert set(released.values()) == {1}
 
 
-def test_doctor_says_when_the_settings_waste_the_budget(make_sized):
+def test_doctor_says_when_the_settings_waste_the_budget(make_sized, monkeypatch):
     def advice(desk):
         return " ".join(each.message for each in examine(desk.node.path) if each.advice)
 
@@ -95,6 +95,8 @@ def test_doctor_says_when_the_settings_waste_the_budget(make_sized):
     assert advice(desk) == ""
     assert list(stream(desk, 400, 1)) == [list(range(400))]
     assert "held 400 records" in advice(desk)
-    assert "1/4 of a patient's budget, and 0% of patients" in advice(desk)
+    assert "releases_per_patient" not in advice(desk)
     list(stream(desk, 1500, 1, start=400))
     assert "longest" not in advice(desk)
+    monkeypatch.setattr(type(desk.engine.strategy), "counts_repeats", True)
+    assert "only 1/4 of a patient's budget, and returning patients are undercounted" in advice(desk)

@@ -56,6 +56,9 @@ _REPEAT_ERROR = 0.025  # repeat visits pay no more than brings the noise on a ce
 _EVENTS_A_TERM = 10  # that interactions need, as in any logistic regression (Peduzzi et al. 1996)
 _NOISE_A_TERM = 2  # in events; past this their noise has over four times the variance of their sampling
 _READINGS = (3, 6, 10)  # gradients, if the head is near; if it may be far; and if the noise is low as well
+_MISREADING = 16.0
+"""Wrong shares misjudge a gradient's scale, so its noise counts 1 + this * their variance times over: twice
+at an error of a quarter. Without it, many members of 50 records made each other's models worse."""
 _GROWTH = 1.7  # of each gradient's share over the last, since a later one is read nearer the best head
 _STIFFNESS = 1.5  # on the samples' curvature, which lacks some of the correlation between columns
 _STEP_RADIUS, _HEAD_RADIUS = 0.6, 1.5  # in standard deviations of the scores, where a linear reading holds
@@ -256,7 +259,8 @@ class Inquiry:
         weights = (shares / shares.sum()).astype(np.float32)
         gradient, anchor = (np.tensordot(weights, each, 1) for each in (gradients, heads))
         rates = self._shares.classes[-len(anchor) :]
-        return Reading.of(gradient, anchor, float(weights**2 @ noises), self._records, rates)
+        misread = 1 + _MISREADING / (1 + float(self._shares.precisions[:-1].mean()))
+        return Reading.of(gradient, anchor, float(weights**2 @ noises) * misread, self._records, rates)
 
 
 def _prior(encoding: Encoding, samples: Floats) -> Prior:

@@ -19,7 +19,7 @@ from wardmesh.models.tensors import checked
 from wardmesh.streams.records import Values
 
 _DEVIATIONS = 2  # of a statistic, that noise is taken to explain
-_FLOOR_DEVIATIONS = 0.1  # so much of a share's error is spread over its column, since noise can hide a cell
+_FLOOR_DEVIATIONS = 0.4  # so much of a share's error is spread over its column, since noise can hide a cell
 _LARGEST_SHARE, _LARGEST_PRECISION = 1e4, 1e12  # limits on what a peer may send
 
 
