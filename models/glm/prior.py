@@ -73,7 +73,7 @@ class Prior:
     def blocks(self, size: int) -> Floats:
         """(blocks, size, size). The last block's padding gets a ridge of 1, so that it can be factored."""
         runs, shared, imputed = (to_blocks(each, size) for each in (self.runs, self.shared, self.imputed))
-        matrices = np.stack([imputed, shared], axis=2) @ np.stack([imputed, -shared], axis=1)
+        matrices = np.stack([imputed, shared], axis=2) @ np.stack([imputed, np.negative(shared)], axis=1)
         matrices *= runs[:, :, None] == runs[:, None, :]
         np.einsum("bii->bi", matrices)[:] += to_blocks(self.ridge - 1, size) + 1
         return np.asarray(matrices)

@@ -36,7 +36,7 @@ _ROWS_DUE = 0.4  # the share of new records at which the row network trains; it 
 _DSN_STEPS, _ROW_STEPS = 110, 60  # if all records are new; twice as many gain nothing
 _RATE = 0.003  # at a temperature; a faster one leaves noise in the scores
 _UNTEMPERED_RATE = 0.006  # without one, the same change of the scores is a longer way
-_TEMPERATURE = 3  # at 1, the loss all but ignores how patients of low risk are ranked
+_TEMPERATURE = 3.0  # at 1, the loss all but ignores how patients of low risk are ranked
 _REPLAYED_RECORDS = 30_000  # that the row network covers, so that a long history still follows new patients
 _RELEARNED_RECORDS = 3000  # the most that a relearned memory counts as, so that real records soon outweigh it
 
@@ -74,7 +74,7 @@ class Student:
         weights = self.dsn.weights
         direct = np.arange(len(weights["bias"]) // MODULES) >= UNITS
         each = np.tile(np.where(direct, factor, 1), MODULES).astype(np.float32)
-        factors = {"input": each, "bias": each, "stack": each / factor, "output": np.float32(factor)}
+        factors: State = {"input": each, "bias": each, "stack": each / factor, "output": factor}
         scaled = {name: np.asarray(array * factors[name]) for name, array in weights.items()}
         return type(self)(DSN(self.dsn.encoding, scaled), self.linear * factor)
 
