@@ -70,14 +70,14 @@ def _run_options(
     ] = None,
     batches: Annotated[int, Option(help="Learning steps at each hospital.")] = 20,
     windows: Annotated[
-        int | None, Option(help="Releases from each hospital.  [default: to suit the hospitals and batches]")
+        int | None, Option(help="So many releases at fixed batches, in place of a node's calendar.")
     ] = None,
     span: Annotated[
         str | None,
         Option(
             metavar="TIME",
             help="Spread each hospital's rows over this time, such as 104w, and close private windows as a "
-            "node does.",
+            "node does.  [default: 104w]",
         ),
     ] = None,
     backfill: Annotated[

@@ -41,7 +41,7 @@ class Diffusion(BaseModel):
     alone: CrossSite
     mesh: CrossSite
     spread: list[float | None]
-    """If asked for: the other hospitals' mean AUROC on the first one's patients, after each release."""
+    """If asked for: the other hospitals' mean AUROC on the first one's patients, after each batch."""
 
 
 def retention(plan: Plan, traces: dict[str, Trace]) -> Retention:
@@ -85,7 +85,7 @@ def _around(plan: Plan, site: Site, trace: Trace, batch: int) -> list[HoldoutSco
 def diffusion(plan: Plan, traces: dict[str, Trace], *, follow_first: bool) -> Diffusion:
     (_, first), *rest = plan.sites.items()
     spread = []
-    for batch in filter(first.replay.closes, range(plan.batches)) if follow_first else ():
+    for batch in range(plan.batches) if follow_first else ():
         models = [model for name, _ in rest if (model := traces[name].model_after(batch))]
         spread.append(mean_of(auroc_of(model.mesh, plan.test[first.held_out]) for model in models))
     return Diffusion(

@@ -31,7 +31,7 @@ CREATE TABLE spent (           -- keyed hashes of each record that took part in 
 CREATE TABLE windows (entry INTEGER PRIMARY KEY, records INTEGER NOT NULL);  -- how many each one admitted
 CREATE TABLE counted (         -- patients in the noised counts that decide when a window closes
     entry INTEGER NOT NULL,    -- the ledger's next one when the window opened
-    new INTEGER NOT NULL,      -- 1 for the count of new patients, 2 for that at a deadline, 0 for late labels;
+    new INTEGER NOT NULL,      -- 0 for late labels, 1 for new patients, 2 for those at a deadline,
                                -- 3 for a record in a joint window, and 4 for repeat visits in one
     patient INTEGER NOT NULL,
     cost REAL NOT NULL,

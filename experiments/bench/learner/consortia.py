@@ -71,7 +71,7 @@ def run(bench: Bench) -> Section:
     wanted = [(c, weeks, False) for c in cohorts for weeks in (*SPANS, BACKFILL)]
     wanted += [(c, weeks, holds_out[c]) for c in cohorts for weeks in (OWN_SPAN, BACKFILL)]
     runs = bench.run({(*each, s): partial(replay, *each, s) for s in seeds for each in wanted})
-    jointly = [(c, weeks, False) for c in cohorts for weeks in SPANS]
+    jointly: list[tuple[Cohort, int | None, bool]] = [(c, weeks, False) for c in cohorts for weeks in SPANS]
     joint = bench.run({(*each, s): partial(replay, *each, s, joint=True) for s in seeds for each in jointly})
 
     def on_test(

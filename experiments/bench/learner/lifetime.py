@@ -24,7 +24,7 @@ from wardmesh.streams.schema import Schema
 from wardmesh.streams.sources.recorded import Recording, Span
 
 WEEKS = 110
-LATE_SHARE, LATE_WEEKS = 0.4, 3
+LATE_SHARE, LATE_WEEKS = 0.4, 3.0
 """So many of the others' labels come so late, which makes windows count and await them."""
 VISITS = {
     "once": [24.5],
@@ -51,7 +51,7 @@ def lifetime(
     return epsilon_of(rho, Privacy().delta), same
 
 
-def _dated(records: Records, patients: Doubles, weeks: Doubles, lags: Doubles | int) -> Records:
+def _dated(records: Records, patients: Doubles, weeks: Doubles, lags: Doubles | float) -> Records:
     times, label_times = (np.array([weeks, weeks + lags]) * WEEK * 1000).astype("datetime64[ms]")
     names = patients.astype(str).astype(np.object_)
     ids = names + "." + np.arange(len(names)).astype(str)

@@ -166,21 +166,21 @@ def _spread(split: str, variants: Variants, ours: str) -> list[Block]:
     rows: list[list[Cell]] = []
     series = []
     for name, seeds in variants.items():
-        releases = min(len(each.spread) for each in seeds)
-        curve = [Estimate.of([each.spread[release] for each in seeds]) for release in range(releases)]
+        batches = min(len(each.spread) for each in seeds)
+        curve = [Estimate.of([each.spread[batch] for each in seeds]) for batch in range(batches)]
         target = mean_of(home[: len(seeds)])
         close = (
             n + 1 for n, point in enumerate(curve) if point and target and point.mean >= target - TOLERANCE
         )
-        rows.append([name, releases, next(close, "never"), curve[-1], target])
-        series.append(Series(name, [100 * (n + 1) / releases for n in range(releases)], curve))
+        rows.append([name, next(close, "never"), curve[-1], target])
+        series.append(Series(name, [100 * (n + 1) / batches for n in range(batches)], curve))
     series.append(Series("its own hospital, at the end", [0, 100], [mean_of(home)] * 2, dashed=True))
     title = f"A group seen at one hospital only ({split})"
-    header = ["Strategy", "Releases made", "Releases needed", "AUROC elsewhere", "AUROC at home"]
+    header = ["Strategy", "Batches needed", "AUROC elsewhere", "AUROC at home"]
     note = f"Needed: until the others come within {TOLERANCE} AUROC of what its own hospital reaches alone."
     return [
         Table(title, header, rows, note),
-        Chart(title, "Releases made, % of all", "The others' AUROC on that group", [Subplot("", series)]),
+        Chart(title, "Batches, % of all", "The others' AUROC on that group", [Subplot("", series)]),
     ]
 
 

@@ -81,7 +81,10 @@ def streaming(bench: Bench) -> Section:
 
 def federated(bench: Bench) -> Section:
     """Mennour's experiment 3: collaboration with no streaming."""
-    at_once = {name: replace(each, batches=1, windows=None) for name, each in bench.contenders.items()}
+    at_once = {
+        name: replace(each, batches=1, windows=None, span=None, backfill=True)
+        for name, each in bench.contenders.items()
+    }
     done = studies(bench, at_once)
     lines = figures.scores_by_size(done, "mesh")
     return Section(

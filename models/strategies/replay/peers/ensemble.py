@@ -143,7 +143,7 @@ class Ensemble:
             return []
         shares, evidence, ours = consensus.shares, consensus.evidence, memory.main_effects
         discriminants, distances = {}, {}
-        for peer in np.flatnonzero(shares > _LEAST_SHARE):
+        for peer in np.flatnonzero(shares > _LEAST_SHARE).tolist():
             discriminants[peer], distances[peer] = _discriminant(ours, evidence.means[peer])
         if max(distances.values(), default=0) < _SHIFTED:
             if not any(peer.release.generator.interactions for peer in evidence.panel.peers):

@@ -14,7 +14,6 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
-from operator import add
 from typing import Self
 from weakref import WeakValueDictionary
 
@@ -132,7 +131,7 @@ def pooled_shares(peers: Sequence[PeerRelease]) -> Shares:
     """No peer counts for much more than the median one, whatever precision it claims."""
     precisions = np.array([peer.shares.precisions[-1] for peer in peers]) + np.float32(1e-9)
     weights = np.minimum(1, caps(peers, precisions, _CAP_MEDIANS) / precisions)
-    return reduce(add, (peer.shares * weight for peer, weight in zip(peers, weights, strict=True)))
+    return reduce(Shares.__add__, (peer.shares * weight for peer, weight in zip(peers, weights, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,25 +207,27 @@ class Evidence:
         """Each peer's H times these weights, in the features that it has."""
         blocks = to_blocks(self._scales * slopes, self.common.size)
         products = (blocks.transpose(1, 2, 0, 3) @ self.common.scatter).transpose(2, 0, 1, 3)
-        return self._known_scales * products.reshape(*self.masses.shape, -1)[..., : self._encoding.width]
+        return np.asarray(
+            self._known_scales * products.reshape(*self.masses.shape, -1)[..., : self._encoding.width]
+        )
 
     def residuals(self, reading: Reading) -> Floats:
         centred = reading.gradient[..., 1:] - self.means * reading.gradient[..., :1]
-        return centred * self.panel.known[:, None] + self.times(
-            (reading.anchor - self._ours.weights)[..., 1:]
+        return np.asarray(
+            centred * self.panel.known[:, None] + self.times((reading.anchor - self._ours.weights)[..., 1:])
         )
 
     def variances(self, reading: Reading) -> Floats:
         """Of each residual's error, times the worth."""
         noise = self._diagonal(self._noise_covariance[None])
         sampling = self._diagonal(self.common.scatter) * self._scales**2
-        return reading.noise[..., None] * noise + reading.sampling[..., None] * sampling + 1e-9
+        return np.asarray(reading.noise[..., None] * noise + reading.sampling[..., None] * sampling + 1e-9)
 
     def variances_along(self, reading: Reading, slopes: Floats) -> Floats:
         """The same for each residual's product with these weights."""
         blocks = to_blocks(slopes * self.panel.known[:, None], self.common.size).transpose(1, 2, 0, 3)
         noise = ((blocks @ self._noise_covariance) * blocks).sum(axis=(1, 3)).T
-        return (
+        return np.asarray(
             reading.noise * noise + reading.sampling * abs((self.times(slopes) * slopes).sum(axis=-1)) + 1e-9
         )
 
@@ -278,7 +279,7 @@ class Evidence:
 
     @cached_property
     def _known_scales(self) -> Floats:
-        return self._scales * self.panel.known[:, None]
+        return np.asarray(self._scales * self.panel.known[:, None])
 
     @cached_property
     def _noise_covariance(self) -> Floats:

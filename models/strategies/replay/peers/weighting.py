@@ -31,6 +31,7 @@ _TRUST_MARGIN = 1.3  # advice that is nearly right is taken whole, which gains 0
 _CHANGE_DEVIATIONS = 5.0  # noise takes one feature in two million past so many
 _HONEST_ODDS = 20.0  # that a peer's outcomes are not reversed, before its reading is seen
 _SLOPE_DEVIATION = 0.5  # of an honest peer's calibration slope, about 1
+_EVENTS_A_WEIGHT = 2.5  # with fewer, a prior for each run lost up to 0.007 in AUROC; 1.5 to 4 score alike
 _PRIOR_ROUNDS = 2  # of the evidence rule; more gain nothing
 
 
@@ -82,19 +83,22 @@ class Consensus:
         reading = _longest_unchanged(evidence, readings)
         credibility = _credibility(ours, evidence, reading)
         reading = reading * credibility[:, None]
-        advice, covariance = _advice(ours, evidence.likelihood(reading))
+        events = float((evidence.common.mass * (ours.records + reading.worth.sum(axis=0))).sum())
+        advice, covariance = _advice(ours, evidence.likelihood(reading), events)
         slope = float((ours.curvature.scatter * (ours.covariance - covariance)).sum())
         expected, worth = TrackRecord(slope, ours.curvature_along(advice)), reading.worth.max(axis=1)
         shares = worth / (ours.records + worth.sum() + 1e-9)
         return cls(evidence, reading, credibility, advice, shares, expected)
 
 
-def _advice(ours: MainEffects, theirs: PeerLikelihood) -> tuple[Floats, Floats]:
+def _advice(ours: MainEffects, theirs: PeerLikelihood, events: float) -> tuple[Floats, Floats]:
     """And the covariance of the weights that it gives.
 
     All members' records show which columns matter, so each run of features gets a prior precision of its own,
-    by the memory's evidence rule with our α counting as one weight (automatic relevance determination).
+    by the memory's evidence rule (automatic relevance determination). Our α counts as one weight in it, and
+    as many more while there are too few `events` for each weight to show that.
     """
+    held = 1 + (_EVENTS_A_WEIGHT * ours.weights.size / (events + 1e-3)) ** 2
     curvature, prior, shape = ours.curvature + theirs.curvature, ours.prior, ours.prior * (1 / ours.precision)
     for rounds in range(_PRIOR_ROUNDS + 1):
         joint = Posterior(curvature, prior)
@@ -104,7 +108,9 @@ def _advice(ours: MainEffects, theirs: PeerLikelihood) -> tuple[Floats, Floats]:
             by_prior = (covariance * prior.blocks(curvature.size)).sum(axis=-1).reshape(len(weights), -1)
             freedom = np.bincount(shape.runs, (1 - by_prior[:, : len(shape.runs)]).sum(axis=0).clip(0))
             squares = np.bincount(shape.runs, (weights * (shape @ weights))[:, 1:].sum(axis=0))
-            prior = shape * ((freedom + 1) / (squares + 1 / ours.precision)).astype(np.float32)[shape.runs]
+            prior = (
+                shape * ((freedom + held) / (squares + held / ours.precision)).astype(np.float32)[shape.runs]
+            )
     return advice, covariance
 
 

@@ -306,7 +306,7 @@ class ReleaseBuilder:
     def build(self, window: Window, peers: Shares | None = None) -> State:
         """The release for this window, with this node's own noise. `peers` are their released shares."""
         mechanism, repeats = window.mechanism, window.repeats
-        variances = mechanism.variance(1), repeats and repeats.variance(1)
+        variances = mechanism.variance(1), repeats.variance(1) if repeats else None
         inquiry = Inquiry(self.cells, self.totals, peers, window.index, *variances)
         respondent = Respondent(self.cells, self._schema, window.records, repeats)
         while not window.empty and (question := inquiry.ask()):

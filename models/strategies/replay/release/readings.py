@@ -48,7 +48,8 @@ class Reading:
     def of(cls, gradient: Floats, anchor: Floats, noise: float, records: float, rates: Floats) -> Self:
         """`noise` is its variance on the whitened gradient, and `rates` are the outputs' class shares."""
         worth = 1 / (1 / records + _NOISE_RATIO * noise / (rates * (1 - rates) + _VARIANCE_FLOOR))
-        return cls(worth, gradient, anchor, noise * worth, worth / records)
+        worth, noises, sampling = np.asarray([worth, noise * worth, worth / records], np.float32)
+        return cls(worth, gradient, anchor, noises, sampling)
 
     def __add__(self, other: Self) -> Self:
         worth = self.worth + other.worth

@@ -12,7 +12,7 @@ import numpy as np
 
 from wardmesh.models.classifier import State
 from wardmesh.models.encoding import Encoding, Floats, Indices, carry, places
-from wardmesh.models.privacy.mechanism import Noised
+from wardmesh.models.privacy.mechanism import Doubles, Noised
 from wardmesh.models.strategies.replay.release.moments import Cells, Moments
 from wardmesh.models.strategy import Rejected
 from wardmesh.models.tensors import checked
@@ -44,6 +44,7 @@ class Shares:
         records = float(classes * whole + by_class.sum()) / (classes + 1) / cells.emphasis
         # The rows' weights add up to their number, unless many have more cells than usual.
         reach = _DEVIATIONS * noised.variance**0.5
+        counted = counted.astype(np.float32)
         moments = Moments(np.clip(records, weight - reach, weight + reach), counted, counted, noised.variance)
         by_class = by_class / cells.emphasis + (records - by_class.sum() / cells.emphasis) / classes
         return cls.of_moments(cells, moments, by_class, noised.variance / cells.emphasis**2), records
@@ -107,9 +108,8 @@ class Shares:
             shares = estimates - np.repeat(excess, sizes)
             above &= shares > 0
         floors = _FLOOR_DEVIATIONS / np.sqrt(1 + self.precisions)
-        return ((shares.clip(0) + np.repeat(floors / sizes, sizes)) / np.repeat(1 + floors, sizes)).astype(
-            np.float32
-        )
+        spread = (shares.clip(0) + np.repeat(floors / sizes, sizes)) / np.repeat(1 + floors, sizes)
+        return np.asarray(spread, np.float32)
 
     def under(self, encoding: Encoding) -> Self:
         """For another revision of the schema. A new column is unknown, and a new category is empty."""
@@ -153,5 +153,5 @@ def _sizes(encoding: Encoding) -> Indices:
     return np.append(encoding.sizes, len(encoding.schema.classes))
 
 
-def _by_column(encoding: Encoding, values: Floats) -> Floats:
-    return np.add.reduceat(values, np.append(encoding.starts, len(encoding.cell_keys)))
+def _by_column(encoding: Encoding, values: Floats | Doubles) -> Doubles:
+    return np.add.reduceat(values, np.append(encoding.starts, len(encoding.cell_keys)), dtype=np.float64)

@@ -109,7 +109,7 @@ class GatedWhitening(Rows):
         return np.vstack([np.ones(len(rounded)), (expanded[:, rounded.shape[1] :] / self._scales).T])
 
     def gradient(self, sums: Doubles) -> Floats:
-        return (sums.reshape(-1, 1 + len(self._scales)) * np.append(1, self._scales)).astype(np.float32)
+        return np.asarray(sums.reshape(-1, 1 + len(self._scales)) * np.append(1, self._scales), np.float32)
 
 
 def gains(whitened: Doubles, probabilities: Doubles | Floats) -> Doubles:
