@@ -44,7 +44,9 @@ _ROW_OUTCOMES = {
 
 @app.command()
 def check(
-    file: DataFile,
+    file: Annotated[
+        Path, Argument(metavar="SOURCE", help="A data file, or a folder of FHIR NDJSON or HL7 messages.")
+    ],
     schema: SchemaFile,
     mapping: MappingFile = None,
     print_rows: Annotated[bool, Option("--print", help="Write the cleaned rows as CSV.")] = False,
@@ -57,11 +59,20 @@ def check(
     ] = False,
 ) -> None:
     """Say what is wrong with a data file, using the daemon's own reader."""
+    from wardmesh.streams.ehr.formats import holds_events
     from wardmesh.streams.files import read_chunks
 
     agreed = _load(schema, mapping)
     if unknown := set(absent or ()) - {*agreed.columns, *agreed.recorded, agreed.time}:
         raise InputError(f"--absent: {schema} has no column {min(unknown)!r}; check its spelling")
+
+    if holds_events(file, agreed.label):
+        from wardmesh.streams.ehr.folders import Export
+
+        export = Export(file, agreed, frozenset(absent or ()), "learn")
+        report(export.chunks, str(file), agreed, print_rows)
+        print("", *export.notes(), sep="\n", file=sys.stderr if print_rows else sys.stdout)
+        return
 
     def chunks() -> "Iterator[Checked]":
         lacking = frozenset(absent or ())

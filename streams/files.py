@@ -1,19 +1,17 @@
 """Files as hospitals save them, read in bounded memory."""
 
-import gzip
 import re
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import pyarrow as pa
 
 from wardmesh.streams.checked import Checked, Purpose
+from wardmesh.streams.ehr.formats import holds_events
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.formats import format_of
+from wardmesh.streams.formats.faults import explained
 from wardmesh.streams.parsing.compiled import compile_schema
 from wardmesh.streams.parsing.patients import require_distinct
 from wardmesh.streams.parsing.tables import RawTable
@@ -34,6 +32,11 @@ def read_chunks(
 
     With `distinct_patients`, a file that plainly has two records of one patient raises `Held`.
     """
+    if holds_events(Path(path), schema.label):
+        from wardmesh.streams.ehr.folders import Export
+
+        yield from Export(Path(path), schema, absent, purpose).chunks(extra)
+        return
     try:
         with explained(Path(path)):
             table = open_table(Path(path), schema)
@@ -51,6 +54,8 @@ def read_file(path: Path | str, schema: Schema, *, purpose: Purpose, **options: 
 
 def absent_columns(path: Path | str, schema: Schema) -> frozenset[str]:
     """The schema's `columns` that the file lacks. Empty if it lacks all, so that reading it then fails."""
+    if holds_events(Path(path), schema.label):
+        return frozenset()
     with explained(Path(path)):
         table = open_table(Path(path), schema)
     return absent_from(table, schema)
@@ -92,21 +97,3 @@ def open_table(path: Path, schema: Schema | None) -> RawTable:
     if re.match(r"(\[\s*)?\{", start) or {".jsonl", ".ndjson", ".json"} & set(path.suffixes):
         return json_lines_table(text, schema)
     return delimited_table(text, schema)
-
-
-@contextmanager
-def explained(path: Path) -> Iterator[None]:
-    """Turn a library's error, which may quote a record, into one that does not."""
-    try:
-        yield
-    except UnicodeError:
-        cause = "not text in one encoding; save it as UTF-8, or set `encoding` in the schema"
-    except MemoryError:
-        cause = "reading it takes more memory than there is; save it as plain CSV"
-    except (OSError, EOFError, zlib.error, BadZipFile, pa.ArrowException) as error:
-        cause = "the file is damaged or cut short; export or copy it again"
-        if isinstance(error, OSError) and error.errno and not isinstance(error, gzip.BadGzipFile):
-            cause = f"{error.strerror}; check the path and its permissions"
-    else:
-        return
-    raise InputError(f"{path}: {cause}") from None

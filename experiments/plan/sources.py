@@ -12,7 +12,8 @@ from wardmesh.experiments.plan.options import Rows, RunOptions
 from wardmesh.streams.cohort import synthetic_cohort
 from wardmesh.streams.documents import validate
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.files import absent_columns, absent_from, explained, open_table, read_file
+from wardmesh.streams.files import absent_columns, absent_from, open_table, read_file
+from wardmesh.streams.formats.faults import explained
 from wardmesh.streams.mapping.fitting import load_mapping
 from wardmesh.streams.mimic import mimic_task
 from wardmesh.streams.parsing.frames import frame_table

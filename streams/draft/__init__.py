@@ -13,8 +13,9 @@ from wardmesh.streams.documents import MAX_NAME, fold, validate
 from wardmesh.streams.draft.columns import LeftOut, Proposal, in_order, is_personal, propose, repeats
 from wardmesh.streams.draft.profile import BLANKS, MISSING, Profile, is_number, profile_table
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.files import explained, open_table, read_chunks
+from wardmesh.streams.files import open_table, read_chunks
 from wardmesh.streams.formats import format_of
+from wardmesh.streams.formats.faults import explained
 from wardmesh.streams.leakage import leakage_warnings
 from wardmesh.streams.parsing.cells import EITHER_MARK, words
 from wardmesh.streams.parsing.compiled import suggest_dates

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from wardmesh.streams.ehr.formats import REFUSED_ENDS, standard_of
 from wardmesh.streams.erasure.search import Found, Search
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.formats import format_of
@@ -18,6 +19,11 @@ def find(path: Path, search: Search) -> Found:
     """Raises InputError or OSError if the file cannot be searched."""
     found = search.begin()
     with _explained(path):
+        if standard := standard_of(path, search.schema.label):
+            from wardmesh.streams.erasure.events import search_events
+
+            search_events(path, standard, search, found)
+            return found
         kind = format_of(path)
         if kind == "Parquet":
             from wardmesh.streams.erasure.parquet import search_file
@@ -33,7 +39,7 @@ def find(path: Path, search: Search) -> Found:
 
 def erase(path: Path, search: Search) -> Found:
     """Replace the file, in one step, by one without the rows."""
-    with moves.locked(path) if path.name.endswith(REFUSED_END) else nullcontext():
+    with moves.locked(path) if path.name.endswith((REFUSED_END, *REFUSED_ENDS.values())) else nullcontext():
         before, found = FileState.at(path), find(path, search)
         if found.rows and found.write:
             with moves.rewriting(path) as draft, _explained(path):

@@ -16,8 +16,9 @@ import msgpack
 
 from wardmesh.streams.erasure.search import Search, Writer
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.files import explained, open_table
+from wardmesh.streams.files import open_table
 from wardmesh.streams.formats import GZIP, UTF_16
+from wardmesh.streams.formats.faults import explained
 from wardmesh.streams.formats.text import open_bytes
 
 _LONGEST = 64 << 20

@@ -2,11 +2,12 @@
 
 import hashlib
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field, field_validator
 
 from wardmesh.streams.documents import Document, Name
+from wardmesh.streams.mapping.events import FhirMapping, Hl7Mapping, Standard, Timing
 from wardmesh.streams.mapping.units import Conversion, conversion
 
 MAX_SOURCES = 500
@@ -79,6 +80,14 @@ _Renamed = BeforeValidator(lambda given: {"from": given} if isinstance(given, st
 class HospitalMapping(Spelling):
     columns: dict[Name, Annotated[ColumnMapping, _Renamed]] = Field(default_factory=dict)
     """By the schema's names, which include its id, patient, times and label."""
+    visits: Timing = Timing()
+    hl7: Hl7Mapping | None = None
+    fhir: FhirMapping | None = None
+
+    @property
+    def standards(self) -> list[Standard]:
+        """Those of the health record that it has a table for."""
+        return [each for each in get_args(Standard) if getattr(self, each)]
 
     @property
     def digest(self) -> str | None:

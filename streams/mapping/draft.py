@@ -11,7 +11,8 @@ import numpy as np
 import tomlkit
 
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.files import explained, open_table
+from wardmesh.streams.files import open_table
+from wardmesh.streams.formats.faults import explained
 from wardmesh.streams.mapping.fitting import kinds_of
 from wardmesh.streams.mapping.samples import Match, Sample, match_columns, measurement_of, sample
 from wardmesh.streams.mapping.units import Conversion, conversion, unit_named

@@ -59,6 +59,11 @@ def fitted(schema: Schema, mapping: HospitalMapping) -> Schema:
                     f"{name!r} and the {kinds[role]} {role!r} would both be read from "
                     f"{mapped.sources(role)[0]!r}; give one of them another `from`"
                 )
+    for standard in mapping.standards:
+        # It loads Arrow, which most commands can do without.
+        from wardmesh.streams.ehr.plan import Plan
+
+        Plan(mapped, standard)
     return mapped
 
 

@@ -8,8 +8,9 @@ from enum import Enum
 from pathlib import Path
 
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.files import explained, open_table
+from wardmesh.streams.files import open_table
 from wardmesh.streams.formats import GZIP, PARQUET, UTF_16, ZIP
+from wardmesh.streams.formats.faults import explained
 from wardmesh.streams.parsing.cells import FLAGS, spelling
 from wardmesh.streams.parsing.tables import fields, locate_fields
 from wardmesh.streams.schema import Category, Flag, Number, Schema
