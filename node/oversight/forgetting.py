@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from wardmesh.models.registry import DEFAULT_STRATEGY, strategy_named
 from wardmesh.node.oversight.holdings import Holding, Holdings
 from wardmesh.node.setup.configuration import Setup
-from wardmesh.node.store import audit, backup, facts, forgotten
+from wardmesh.node.store import aliases, audit, backup, facts, forgotten
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.learning import state
 from wardmesh.node.store.pseudonyms import Pseudonyms
@@ -20,6 +20,8 @@ from wardmesh.streams.parsing.cells import identifier
 @dataclass(frozen=True)
 class Forgotten:
     erased: int
+    events: int
+    """Of HL7 and FHIR."""
     learned: int
     """Those of the erased records that the hospital's own models had already learned."""
     releases: list[Entry]
@@ -48,19 +50,23 @@ def forget(
             f"{setup.folder.schema}: it names no `patient` or `id` column, so this node cannot tell whose a "
             "record is; leave the patient out of later exports"
         )
-    name = identifier(patient)
-    if not name:
+    if not identifier(patient):
         raise InputError(
             f"that names nobody; give the patient as in the column {schema.patient or schema.id!r}"
         )
     # Where every row is a different patient, a record's id stands for its patient.
-    key = Pseudonyms(setup.folder.secret()).of("patient" if schema.patient else "id", [name])
+    named = Pseudonyms(setup.folder.secret()).of(
+        "patient" if schema.patient else "id", _spellings(setup, patient)
+    )
     with database.transaction():
+        key = sorted(aliases.with_aliases(database, named))
         records = forgotten.record_keys(database, key)
-        erased = forgotten.add(database, key[0])
-        releases = of_patient(database, key[0])
-        stored = not schema.patient and forgotten.has_seen(database, key[0])
-        if known := bool(records or erased.records or stored or key[0] in facts.TRACED.get(database)):
+        erased = forgotten.add(database, key)
+        releases = [*{each.entry: each for one in key for each in of_patient(database, one)}.values()]
+        releases.sort(key=lambda each: each.entry)
+        stored = len(key) > len(named) or (not schema.patient and forgotten.has_seen(database, named[0]))
+        traced = not {*key}.isdisjoint(facts.TRACED.get(database))
+        if known := bool(records or erased.records or erased.events or stored or traced):
             _add_patients(database, facts.TRACED, key)
         audit.record(database, "forgetting requested", by=by)
     journal.reconcile(database, setup.folder)  # so that no restore brings the patient back
@@ -68,7 +74,9 @@ def forget(
     files = _files(setup, key, records, erase_files)
     known = known or any(each.rows or each.erased for each in files)
     copies = keeping_copies(state.strategies(database))
-    done = Forgotten(erased.records, erased.learned, releases, erased.asked_before, known, files, copies)
+    done = Forgotten(
+        erased.records, erased.events, erased.learned, releases, erased.asked_before, known, files, copies
+    )
     with database.transaction():
         if known:
             _add_patients(database, facts.TRACED, key)
@@ -78,6 +86,17 @@ def forget(
         outcome = "forgetting INCOMPLETE" if done.incomplete else outcome
         audit.record(database, outcome, by=by, **_figures(files, copies))
     return done
+
+
+def _spellings(setup: Setup, patient: str) -> list[str]:
+    """A FHIR resource's id is as it is written, and names the patient where the mapping knows no number."""
+    schema, written = setup.schema, patient.strip()
+    kind, system = ("Patient", "patient_system") if schema.patient else ("Encounter", "visit_system")
+    if not schema.mapping.fhir:
+        return [identifier(patient) or ""]
+    if written.startswith(f"{kind}/"):
+        return [written]
+    return [identifier(patient) or "", *[f"{kind}/{written}"] * (not getattr(schema.mapping.fhir, system))]
 
 
 def erase_forgotten(setup: Setup, database: Database, by: str) -> list[Holding]:

@@ -17,7 +17,8 @@ from wardmesh.models.privacy.ledger import epsilon_of
 from wardmesh.node.store import audit
 from wardmesh.node.store.database import Database
 
-_ROOT = "coalesce((SELECT patient FROM aliases WHERE alias = {0}), {0})"
+ROOT = "coalesce((SELECT patient FROM aliases WHERE alias = {0}), {0})"
+"""SQL for the id that stands for the patient of the one in braces."""
 _LISTED = "(SELECT value FROM json_each(?1))"
 _SPENDS = f"""
 WITH ids (id, root) AS (
@@ -31,12 +32,12 @@ UNION ALL SELECT root, id, entry, new, cost FROM ids CROSS JOIN charges ON patie
 
 def root(database: Database, patient: int) -> int:
     """The id that stands for this one's patient."""
-    return int(database.value(f"SELECT {_ROOT.format('?1')}", (patient,)))
+    return int(database.value(f"SELECT {ROOT.format('?1')}", (patient,)))
 
 
 def with_aliases(database: Database, patients: Iterable[int]) -> set[int]:
     """Every id of these patients."""
-    roots = database.column(f"SELECT {_ROOT.format('value')} FROM json_each(?)", (str(list(patients)),))
+    roots = database.column(f"SELECT {ROOT.format('value')} FROM json_each(?)", (str(list(patients)),))
     return {*roots, *database.column(f"SELECT alias FROM aliases WHERE patient IN {_LISTED}", (str(roots),))}
 
 
@@ -63,13 +64,16 @@ def link(database: Database, reference: int, patient: int) -> int:
 
     One that is new has spent nothing and has no records, so it needs no place in the journal.
     """
-    used = "SELECT 1 FROM aliases WHERE alias = ?1 UNION ALL " + " UNION ALL ".join(
-        f"SELECT 1 FROM {table} WHERE patient = ?1" for table in ("aliases", "visits", "forgotten")
+    used = (
+        "SELECT 1 FROM aliases WHERE alias = ?1 OR patient = ?1 UNION ALL SELECT 1 FROM forgotten"
+        " WHERE patient = ?1 UNION ALL"
+        " SELECT 1 FROM visits JOIN seen ON key = record WHERE visits.patient = ?1"
     )
     if database.value(used, (reference,)):
         return merge(database, [(reference, patient)])
     if reference != (patient := root(database, patient)):
         _join(database, reference, patient)
+        database.execute("UPDATE visits SET patient = ? WHERE patient = ?", (patient, reference))
     return 0
 
 
@@ -87,7 +91,7 @@ def rename(database: Database, table: str, where: str = "1") -> None:
     if database.value("SELECT 1 FROM aliases LIMIT 1"):
         # OR IGNORE and OR FAIL keep SQLite from copying records' pages to a file outside the node's folder.
         database.execute(
-            f"UPDATE OR IGNORE {table} SET patient = {_ROOT.format(f'{table}.patient')}"
+            f"UPDATE OR IGNORE {table} SET patient = {ROOT.format(f'{table}.patient')}"
             f" WHERE {where} AND EXISTS (SELECT 1 FROM aliases WHERE alias = {table}.patient)"
         )
 
@@ -105,12 +109,14 @@ def carry(database: Database) -> None:
 def overspent(database: Database, patients: Iterable[int] | None = None) -> list[float]:
     """The ε of each merged patient who has spent more than the largest budget that was ever in force."""
     spends = _spends(database, _merged(database) if patients is None else patients)
-    [(rho, delta)] = database.rows("SELECT max(rho), delta FROM ledger") if spends else [(None, None)]
+    if not spends:
+        return []
+    [(rho, delta)] = database.rows("SELECT max(rho), delta FROM ledger")
     return [epsilon_of(whole, delta) for whole, _ in spends.values() if rho and whole > rho * (1 + 1e-9)]
 
 
 def _merged(database: Database) -> list[int]:
-    return database.column(f"SELECT DISTINCT {_ROOT.format('merges.patient')} FROM merges")
+    return database.column(f"SELECT DISTINCT {ROOT.format('merges.patient')} FROM merges")
 
 
 def _spends(database: Database, roots: Iterable[int]) -> dict[int, tuple[float, float]]:

@@ -9,6 +9,7 @@ from wardmesh.node.store.database import Database
 @dataclass(frozen=True)
 class Erased:
     records: int
+    events: int
     learned: int
     """Those of the records that had been learned."""
     asked_before: bool
@@ -33,13 +34,15 @@ def has_seen(database: Database, key: int) -> bool:
     return bool(database.value("SELECT 1 FROM seen WHERE key = ?", (key,)))
 
 
-def add(database: Database, patient: int) -> Erased:
-    """Delete the patient's stored records and keep later ones out, inside the caller's transaction."""
-    key = (patient,)
-    # A trigger on `forgotten` deletes these.
-    cases = database.value("SELECT count(*) FROM cases WHERE patient = ?", key)
-    new = database.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", key).rowcount
-    learned = database.column("SELECT learned FROM records WHERE patient = ?", key)
-    database.execute("DELETE FROM records WHERE patient = ?", key)
+def add(database: Database, patient: Collection[int]) -> Erased:
+    """Delete the records under any of these ids and keep later ones out, in the caller's transaction."""
+    listed, ids = "(SELECT value FROM json_each(?1))", (str(list(patient)),)
+    # Triggers on `forgotten` delete the cases and the events.
+    cases = database.value(f"SELECT count(*) FROM cases WHERE patient IN {listed}", ids)
+    events = database.count_rows("events")
+    before = bool(database.value(f"SELECT 1 FROM forgotten WHERE patient IN {listed}", ids))
+    database.execute(f"INSERT OR IGNORE INTO forgotten SELECT * FROM {listed}", ids)
+    learned = database.column(f"SELECT learned FROM records WHERE patient IN {listed}", ids)
+    database.connection.executemany("DELETE FROM records WHERE patient = ?", ((each,) for each in patient))
     database.count(forgotten=len(learned))
-    return Erased(len(learned) + cases, sum(learned), not new)
+    return Erased(len(learned) + cases, events - database.count_rows("events"), sum(learned), before)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardmesh.models.privacy.ledger import releasable
-from wardmesh.node.store import forgotten
+from wardmesh.node.store import aliases, forgotten
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.intake.imports import next_seq
 from wardmesh.node.store.intake.merging import REFUSALS, TWO_LABELS, Merger, Row
@@ -94,6 +94,8 @@ class Matching:
 
     def finish(self, *, guaranteed: bool) -> None:
         """Only a release that is not `guaranteed` takes records with a blank id or patient."""
+        aliases.rename(self._database, "records", f"seq >= {self.first}")
+        aliases.rename(self._database, "labels", "fresh")
         kept_out = self._settle_records()
         self._settle_labels()
         [(stored, local)] = self._database.rows(
