@@ -15,7 +15,7 @@ from typer.core import TyperGroup
 
 GROUPS = {
     "Try a consortium on one machine": ["experiment", "bench"],
-    "Get data ready": ["data", "sql"],
+    "Get data ready": ["data", "sql", "ehr"],
     "Set up and run a node": ["setup", "node"],
     "Use its model": ["serving", "export"],
     "Ask the others for votes": ["ask"],

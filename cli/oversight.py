@@ -188,7 +188,8 @@ def forget(
     if not (done.known or done.incomplete):
         print("NOT FOUND: the node has no trace of this patient, so nothing was erased. Check the spelling.")
     else:
-        print(f"Erased {done.erased:,} waiting records.")
+        events = f", and {done.events:,} events from the health record" * bool(done.events)
+        print(f"Erased {done.erased:,} waiting records{events}.")
         if not (done.known or done.copies):
             print("The patient is in nothing that could be searched. Check the spelling.")
     if done.known and erase_files:

@@ -17,6 +17,7 @@ from wardmesh.node.setup.settings import DAY
 from wardmesh.node.store import facts
 from wardmesh.node.store.clock import OUTAGE_S
 from wardmesh.node.store.database import Database
+from wardmesh.node.store.events.summary import EventSummary, summaries
 from wardmesh.node.store.learning import versions
 from wardmesh.node.store.learning.backlog import count_to_learn, count_unlabelled
 from wardmesh.node.store.sharing import held, joint
@@ -59,6 +60,7 @@ class Status(BaseModel):
     """Of the records whose window has closed, those that taught only the local model."""
     last_arrival_s: float | None
     reading: tuple[str, float] | None
+    health_record: list[EventSummary] = []
     releases: int
     """Those that it has made, but for any that await approval or were refused or withdrawn."""
     release_states: dict[State, int]
@@ -103,6 +105,7 @@ def read_status(setup: Setup, database: Database, live: Live | None) -> Status:
         local_only_share=tally.get("local_only", 0) / closed if closed else None,
         last_arrival_s=None if last_arrival is None else max(0.0, now - last_arrival),
         reading=live.reading if live else None,
+        health_record=summaries(database, setup.schema.mapping.standards, now),
         releases=standing if made.releases else tally.get("windows", 0),
         release_states=made.releases,
         next_release=datetime.fromtimestamp(max(now, forecast["expected"]), UTC) if forecast else None,

@@ -18,6 +18,7 @@ from wardmesh.node.setup.proxy import ProxySettings
 from wardmesh.protocol.identity.roster import Card
 from wardmesh.protocol.names import Address
 from wardmesh.streams.documents import Document, Duration, load_toml
+from wardmesh.streams.ehr.settings import CdsSettings, FhirSettings, Hl7Settings, is_loopback
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.sources.feed import FeedSettings
 from wardmesh.streams.sources.sql import SqlSettings
@@ -134,6 +135,13 @@ class Http(Document):
     def address(self) -> Address:
         return Address.parse(self.listen) if self.listen else Address(LOOPBACK, 0)
 
+    def answers_to(self, name: str) -> bool:
+        """Guards against DNS rebinding, which can neither pass TLS nor work under an IP address."""
+        with suppress(ValueError):
+            return bool(ipaddress.ip_address(name))
+        names = ("localhost", self.address.host, *self.hosts)
+        return bool(self.certificate and not self.hosts) or name.lower() in map(str.lower, names)
+
     def with_stable_port(self) -> Self:
         """These settings with a port that is free now, unless they name one."""
         for _ in range(0 if self.listen else 100):
@@ -156,13 +164,6 @@ class Http(Document):
                 "name a PEM certificate and its key, without a password"
             ) from None
         return context
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class Monitoring(Document):
@@ -207,6 +208,9 @@ class NodeConfig(Document):
     monitor: Monitoring = Monitoring()
     feed: FeedSettings | None = None
     sql: SqlSettings | None = None
+    hl7: Hl7Settings | None = None
+    fhir: FhirSettings | None = None
+    cds: CdsSettings | None = None
     vote: Voting | None = None
     replay: ReplayFile | None = None
 

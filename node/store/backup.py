@@ -114,6 +114,9 @@ def count_set_aside(path: Path, patients: Collection[int], *, erase: bool) -> in
     """How many records of these patients it holds, or held before they were erased."""
     theirs = [(f"{table} WHERE patient = ?", (each,)) for table in ("records", "cases") for each in patients]
     with _open_set_aside(path) as old:
+        if old.execute("SELECT 1 FROM sqlite_master WHERE name = 'events'").fetchone():
+            visits = "SELECT visit FROM visits WHERE ?1 IN (patient, record)"
+            theirs += [(f"events WHERE person = ?1 OR visit IN ({visits})", (each,)) for each in patients]
         count = sum(old.execute(f"SELECT count(*) FROM {rows}", key).fetchone()[0] for rows, key in theirs)
         if erase:
             old.execute("PRAGMA secure_delete = ON")
