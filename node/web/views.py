@@ -172,6 +172,8 @@ def _metrics(setup: Setup, status: Status, profile: Profile | None) -> Iterator[
     yield _metric("longest_window_seconds", "The most that should pass between releases.", longest)
     epsilon = float("inf") if status.epsilon is None else status.epsilon
     yield _metric("epsilon", "The lifetime guarantee; +Inf once anything left without one.", epsilon)
+    alone = status.epsilon_if_more_collude or epsilon
+    yield _metric("epsilon_if_more_collude", "The same if the assumption of joint noise has failed.", alone)
     alarms = Counter(alarm.kind for alarm in status.alarms)
     yield _metric("alarms", "The alarms that `wardmesh status` shows.", kind=alarms)
     expiry = {card.name: card.expires.timestamp() for card in setup.roster}
