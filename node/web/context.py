@@ -61,10 +61,10 @@ class AppContext:
             raise
 
     async def follow(self) -> None:
-        """After the first request for a model, load each new one before a request needs it."""
+        """Load each new model before a request needs it: after the first one, or for CDS Hooks always."""
         while True:
             await asyncio.sleep(FOLLOW_S)
-            if self._served:
+            if self._served or self.node.setup().config.cds:
                 with suppress(InputError):
                     await self.served()
 

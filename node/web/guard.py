@@ -1,13 +1,11 @@
 """ASGI middleware that checks each request's host, origin, token and rate, and adds security headers."""
 
 import hmac
-import ipaddress
 import logging
 import math
 import time
 import traceback
 from collections.abc import Mapping
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -19,6 +17,7 @@ from wardmesh.node.web.access import Rights
 
 HEALTH_CHECKS = ("/healthz", "/readyz")
 STATIC = "/static/"
+CDS = "/cds-services"
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -40,14 +39,28 @@ def refusal(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return JSONResponse({"detail": detail}, status, headers)
 
 
+class Rate:
+    """A bucket for each client, which holds a minute's requests."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._per_minute = per_minute
+        self._full_at: dict[str, float] = {}
+
+    def wait_s(self, client: str) -> float:
+        """0 admits a request, and counts it."""
+        now = time.monotonic()
+        refill_s = max(0.0, self._full_at.get(client, 0.0) - now) + 60 / self._per_minute
+        if refill_s <= 60:
+            self._full_at[client] = now + refill_s
+        return max(0.0, refill_s - 60)
+
+
 class Guard:
     def __init__(self, app: ASGIApp, tokens: Mapping[str, Rights], settings: Http) -> None:
         self._app = app
         self._tokens = tokens
         self._settings = settings
-        self._names = {name.lower() for name in ("localhost", settings.address.host, *settings.hosts)}
-        self._full_at = dict.fromkeys(tokens, 0.0)
-        """When each token's own bucket, which holds a minute's requests, is full again."""
+        self._rate = Rate(settings.requests_per_minute)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = False
@@ -82,6 +95,8 @@ class Guard:
             path == "/" or path in HEALTH_CHECKS or path.startswith(STATIC)
         ):
             return None
+        if path == CDS or path.startswith(f"{CDS}/"):  # Their callers sign a token of their own.
+            return None
         scheme, _, credentials = headers.get("authorization", "").partition(" ")
         offered = credentials.strip().encode()
         token = next((each for each in self._tokens if hmac.compare_digest(offered, each.encode())), None)
@@ -91,23 +106,19 @@ class Guard:
         if (routes := self._tokens[token]) is not None and f"{scope['method']} {path}" not in routes:
             return refusal(403, f"this token allows only {', '.join(routes)}; use http.token")
         # After the token, so that nobody without it can use the rate up.
-        now, rate = time.monotonic(), self._settings.requests_per_minute
-        refill_s = max(0.0, self._full_at[token] - now) + 60 / rate
-        if refill_s > 60:
+        if wait_s := self._rate.wait_s(token):
             remedy = "send several records in each, or raise `requests_per_minute` under [http] in node.toml"
-            retry = {"Retry-After": str(math.ceil(refill_s - 60))}
-            return refusal(429, f"over {rate:,} requests a minute; {remedy}", retry)
-        self._full_at[token] = now + refill_s
+            retry = {"Retry-After": str(math.ceil(wait_s))}
+            return refusal(
+                429, f"over {self._settings.requests_per_minute:,} requests a minute; {remedy}", retry
+            )
         return None
 
     def _is_ours(self, host: str) -> bool:
-        """Guards against DNS rebinding, which can neither pass TLS nor work under an IP address."""
-        if self._settings.certificate and not self._settings.hosts:
-            return True
-        with suppress(ValueError):
-            name = urlsplit(f"//{host}").hostname or ""
-            return name in self._names or bool(ipaddress.ip_address(name))
-        return False
+        try:
+            return self._settings.answers_to(urlsplit(f"//{host}").hostname or "")
+        except ValueError:
+            return False
 
 
 def _from_another_site(headers: Headers, host: str, path: str) -> bool:

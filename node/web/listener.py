@@ -31,7 +31,8 @@ class Listener:
             loop, connected = asyncio.get_running_loop(), asyncio.Event()
             loop.add_reader(self._socket.fileno(), connected.set)
             try:
-                await connected.wait()
+                if not self._node.setup().config.cds:  # A health record waits half a second for its cards.
+                    await connected.wait()
             finally:
                 loop.remove_reader(self._socket.fileno())
             server = await asyncio.to_thread(import_module, "wardmesh.node.web.server")

@@ -35,6 +35,7 @@ MOST_CONTAINERS = 200_000
 SMALL_BYTES = 64 << 10
 READING_S = 60.0
 
+_JSON = "application/json"
 _SPLIT = "send fewer records at a time, or use a file"
 
 Rows = Annotated[list[dict[str, Any]], Field(min_length=1, max_length=MOST_RECORDS, fail_fast=True)]
@@ -61,10 +62,10 @@ B = TypeVar("B", bound=Submission)
 
 
 @asynccontextmanager
-async def _body(request: Request, one_large: asyncio.Lock) -> AsyncIterator[bytes]:
+async def json_body(request: Request, one_large: asyncio.Lock, kind: str = _JSON) -> AsyncIterator[bytes]:
     """Only one large body is held at a time, until the `with` block ends. That bounds the memory."""
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise HTTPException(415, "send JSON, with `Content-Type: application/json`")
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in (_JSON, kind):
+        raise HTTPException(415, f"send JSON, with `Content-Type: {kind}`")
     chunked, size = "transfer-encoding" in request.headers, int(request.headers.get("content-length", 0))
     _require_size(0 if chunked else size)
     async with one_large if chunked or size > SMALL_BYTES else nullcontext():
@@ -124,14 +125,14 @@ class Stored(BaseModel):
     """For each column that had any, the values that were out of range or unknown."""
 
 
-def add_record_routes(app: FastAPI, context: AppContext, predicting: Histogram) -> None:
-    one_large = asyncio.Lock()
-
+def add_record_routes(
+    app: FastAPI, context: AppContext, predicting: Histogram, one_large: asyncio.Lock
+) -> None:
     @app.post("/v1/predict", response_model=Answer, openapi_extra=_request_body(PredictionRequest))
     async def predict(request: Request) -> Response:
         """Probabilities, the decision, and what most raised or lowered the risk. Nothing is stored."""
         with predicting.time():
-            async with _body(request, one_large) as body:
+            async with json_body(request, one_large) as body:
                 return await _predict(context, body)
 
     @app.post("/v1/records", openapi_extra=_request_body(Submission))
@@ -151,7 +152,7 @@ def add_record_routes(app: FastAPI, context: AppContext, predicting: Histogram) 
                 raise HTTPException(422, f"nothing was stored; record {first.row}: {first.reason}")
             return rows, checked, hashlib.sha256(body).digest()
 
-        async with _body(request, one_large) as body:
+        async with json_body(request, one_large) as body:
             rows, checked, source = await context.work(lambda: check(body))
             try:
                 receipt = await context.node.receiving.submit(checked, setup.schema, "http", source)

@@ -23,6 +23,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from wardmesh.node.store.database import StorageError
 from wardmesh.node.web.access import Rights
 from wardmesh.node.web.context import AppContext, DaemonParts
+from wardmesh.node.web.ehr import add_ehr_routes
 from wardmesh.node.web.guard import HEALTH_CHECKS, STATIC, Guard, refusal
 from wardmesh.node.web.records import add_record_routes
 from wardmesh.node.web.views import add_view_routes
@@ -117,7 +118,9 @@ def make_app(context: AppContext) -> FastAPI:
     )
     buckets = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.3, 1, 10)
     timer = Histogram("wardmesh_predict_seconds", "Time to answer a request.", buckets=buckets, registry=None)
-    add_record_routes(app, context, timer)
+    one_large = asyncio.Lock()
+    add_record_routes(app, context, timer, one_large)
+    add_ehr_routes(app, context, timer, one_large)
     add_view_routes(app, context, timer)
     app.mount(STATIC.rstrip("/"), StaticFiles(directory=_FILES))
 

@@ -164,7 +164,10 @@ class Chart:
         within = self._observations[bisect_left(self._times, start) : bisect_right(self._times, row.cutoff)]
         found = []
         for reading in earlier + within:
-            if self._belongs(reading[-1], visit):
+            # What another row has is deleted once that is settled, so it must not count here before either.
+            other = self.stays.get(reading[-1].visit or "") if reading[-1].visit != visit else None
+            taken = other and other.selected and not other.cancelled and _time(reading) >= row.arrived
+            if not taken and self._belongs(reading[-1], visit):
                 places = known_by(reading, row.cutoff)
                 if not places:
                     row.late += reading[0].time is not None and any(reading[-1].cells.values())

@@ -15,12 +15,12 @@ from wardmesh.node.live import Live
 from wardmesh.node.oversight.holdings import Holdings
 from wardmesh.node.runtime.inbox.isolation import kills_its_reader
 from wardmesh.node.setup.configuration import Setup
-from wardmesh.node.store import audit, facts, forgotten
+from wardmesh.node.store import aliases, audit, facts, forgotten
 from wardmesh.node.store.database import Database, StorageError
 from wardmesh.node.store.intake.imports import Receipt
 from wardmesh.node.store.intake.intake import Intake
 from wardmesh.streams.errors import InputError
-from wardmesh.streams.sources.inbox import REFUSED_END, Inbox
+from wardmesh.streams.sources.inbox import Inbox
 from wardmesh.streams.sources.listing import FileState, printable
 from wardmesh.streams.sources.moves import plain_name
 
@@ -149,8 +149,15 @@ class InboxReader:
     def _store(self, path: Path, intake: Intake, setup: Setup) -> Receipt | None:
         """None if the file stays in the inbox, since its writer may not have finished the last row."""
         # It loads Arrow, which a node that gets no files can do without.
+        from wardmesh.streams.ehr.formats import holds_events
         from wardmesh.streams.sources.endings import Ending, ending
 
+        if holds_events(path, setup.schema.label):
+            from wardmesh.node.store.events.intake import EventIntake
+
+            return EventIntake(self._database, setup).store_files(
+                path, time.time, partial(self._progress, path)
+            )
         found, whole_bytes = ending(path, setup.schema)
         quiet_s, progress = self._inbox.quiet_s(path), partial(self._progress, path)
         if found is not Ending.WHOLE and quiet_s < OPEN_WAIT_S:
@@ -223,7 +230,8 @@ class Sweeper:
         if time.monotonic() > self._looked + REFUSED_S and forgotten.anyone(self._database):
             self._looked, before = time.monotonic(), self._refused
             with suppress(OSError):
-                self._refused = {p: FileState.at(p) for p in self._inbox.quarantined.glob(f"*{REFUSED_END}")}
+                paths = (p for p in self._inbox.quarantined.glob("*.refused.*") if p.suffix != ".txt")
+                self._refused = {path: FileState.at(path) for path in paths}
             changed += [path for path, state in self._refused.items() if before.get(path) != state]
         for path in changed:
             self.add(path)
@@ -240,7 +248,7 @@ class Sweeper:
     def _still_holds(self, path: Path, setup: Setup) -> bool:
         database, interrupt = self._database, partial(_require_running, self._stopping)
         everyone = forgotten.everyone(database)
-        asked = everyone.intersection(facts.ERASE_FROM_FILES.get(database))
+        asked = everyone & aliases.with_aliases(database, facts.ERASE_FROM_FILES.get(database))
         left = 0
         for patients, erase in ((asked, True), (everyone - asked, False)):
             if patients:
