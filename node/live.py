@@ -89,14 +89,6 @@ class Live(BaseModel):
     """Of the dashboard."""
     http_problem: str | None = None
 
-    @property
-    def feed_problem(self) -> str | None:
-        return self.sources.get("feed", SourceState()).problem
-
-    @property
-    def inbox_problem(self) -> str | None:
-        return self.sources.get("inbox", SourceState()).problem
-
     def report(self, source: str, problem: str | None) -> None:
         worked = self.sources.get(source, SourceState()).worked if problem else time.time()
         # A new dictionary, since another thread may be going through the old one.

@@ -177,10 +177,8 @@ def _alarms(status: Status, setup: Setup, database: Database, live: Live | None)
         cause = "many records of a window still lack their labels, so it stays open"
         remedy = "send the labels, and if they always come late, set `label_delay` in the schema"
         yield "labels", f"{cause}, or its release would be skewed; {remedy}"
-    if live and live.feed_problem:
-        yield "feed", live.feed_problem
-    if live and live.inbox_problem:
-        yield "inbox", live.inbox_problem
+    if live:
+        yield from ((name, each.problem) for name, each in live.sources.items() if each.problem)
     if live and live.http_problem:
         remedy = "see `listen` under [http] in node.toml"
         yield "http", f"no predictions or dashboard: {live.http_problem}; {remedy}"

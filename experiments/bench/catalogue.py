@@ -82,6 +82,11 @@ BENCHMARKS = {
     "prepare": Benchmark("costs.ingestion:prepare", "seeds", "`prepare mimic` at MIMIC's full size."),
     "serving": Benchmark("costs.serving:run", _DATA, "The latency of a prediction, idle and in training."),
     "routes": Benchmark("costs.routes:run", "seeds", "A link through Squid and nginx, beside a direct one."),
+    "ehr": Benchmark(
+        "costs.ehr:run",
+        "seed seeds data only",
+        "Messages, resources and calls a second. Parts: hl7, fhir, cds.",
+    ),
     "faults": Benchmark(
         "faults.scenarios:run",
         "seed only cache",
