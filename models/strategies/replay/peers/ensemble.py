@@ -26,17 +26,15 @@ from wardmesh.models.strategies.replay.release.release import Release
 from wardmesh.models.strategies.replay.release.shares import Shares
 from wardmesh.streams.records import Records
 
-_STEPS = 80  # of training, and twice as many from the alone DSN; tuned
-_MAX_TEACHERS = 8  # bounds the time that training takes
+_STEPS = 80  # of training, and twice as many from the alone DSN, which brings it within 0.001 of its lessons
+_MAX_TEACHERS, _LEAST_SHARE = 8, 0.01  # of the peers that teach; these bound the time that training takes
 _OWN_ADVICE = 0.5
 """The share of the advice that our own patients get under covariate shift. Half keeps three quarters of the
 gain if the advice suits them, and does no harm unless it is four times too strong."""
 _LEAST_WORTH = 1e-3  # of a peer whose reading is used
-# The rest are tuned.
-_SHIFTED = 2.0  # the Mahalanobis distance between our mean patient and a peer's that counts as a shift
-_DIFFERENCE_PRECISION = 30.0  # of the prior on how a weight differs for a peer's patients
-_LEAST_SHARE = 0.01  # of a peer that may teach
-_PEER_EMPHASIS = 4  # on a peer's lesson over its share, and the most that all weigh against our own lesson
+_SHIFTED = 3.0  # the Mahalanobis distance that counts as a shift; a small peer's noise alone can give 2
+_DIFFERENCE_PRECISION = 30.0  # so a weight differs for a peer's patients by about half of a usual weight
+_PEER_EMPHASIS = 4  # on a peer's lesson over its share: its patients are those that we have not seen
 
 
 class Ensemble:

@@ -35,7 +35,7 @@ from wardmesh.streams.records import Values, translate
 
 _SAMPLE_VALUES, _SAMPLE_ROWS = 1 << 18, (256, 1024)  # bounds on the time that the samples' curvature takes
 _SAMPLED_RECORDS = 400.0  # that the samples count as in M; anything from 150 to 1,200 scores alike
-_RARE_VARIANCE = 0.005  # keeps T finite for a feature that we hardly ever see
+_RARE_VARIANCE = 0.001  # keeps T finite for a feature that we hardly ever see
 _LEVEL_DEVIATION = 0.5  # of the random intercept, in log odds: hospitals' odds differ by up to a factor of e
 _CAP_MEDIANS = 4  # a peer's shares and samples count as so many median peers' at most
 
@@ -192,7 +192,10 @@ class Evidence:
 
         shares = [peer.shares.shrunk(usual) for peer in panel.peers]
         self._cells = np.stack([each.cells for each in shares])
-        means, variances = encoding.feature_moments(self._cells)
+        means = encoding.feature_moments(self._cells)[0]
+        variances = encoding.feature_moments(
+            np.stack([peer.shares.sharpened(usual) for peer in panel.peers])
+        )[1]
         their_rates = np.stack([each.classes[-outputs:] for each in shares])
         ratios = their_rates * (1 - their_rates) / (rates * (1 - rates))
         spreads = np.sqrt((variances + _RARE_VARIANCE) / (variance + _RARE_VARIANCE))

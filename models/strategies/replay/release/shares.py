@@ -18,6 +18,7 @@ from wardmesh.models.strategy import Rejected
 from wardmesh.models.tensors import checked
 from wardmesh.streams.records import Values
 
+_SHARPNESS = 3  # so a clear difference leaves next to nothing of the usual shares
 _DEVIATIONS = 2  # of a statistic, that noise is taken to explain
 _FLOOR_DEVIATIONS = 0.4  # so much of a share's error is spread over its column, since noise can hide a cell
 _LARGEST_SHARE, _LARGEST_PRECISION = 1e4, 1e12  # limits on what a peer may send
@@ -83,12 +84,29 @@ class Shares:
 
     def shrunk(self, towards: Self) -> Self:
         """`towards` should include these records."""
-        freedom = _sizes(self.encoding) - 1
-        statistic = self.precisions * _by_column(self.encoding, np.square(self.estimates - towards.estimates))
-        explained = (freedom + _DEVIATIONS * np.sqrt(2 * freedom)) / statistic.clip(1e-20)
-        weights = np.minimum(explained, 1).astype(np.float32)
+        weights = self._likeness(towards)
         precisions = self.precisions + weights * (towards.precisions - self.precisions)
         return replace(self._towards(towards, weights), precisions=precisions)
+
+    def sharpened(self, usual: Self) -> Floats:
+        """The cells' shares. A column unlike the `usual` keeps only those that stand out of the noise.
+
+        Noise and shrinkage put some patients in every cell. A children's hospital would then seem to have seen
+        all ages, and to have found that age does not matter.
+        """
+        sizes, precisions = _sizes(self.encoding), self.precisions
+        kept = self.estimates * (self.estimates * np.repeat(precisions, sizes) ** 0.5 > _DEVIATIONS)
+        totals = np.repeat(_by_column(self.encoding, kept), sizes)
+        kept = np.where(totals > 0, kept / totals.clip(1e-9), self.probabilities)
+        weights = np.repeat(self._likeness(usual) ** _SHARPNESS, sizes)
+        return np.asarray(kept + weights * (usual.probabilities - kept), np.float32)[: sizes[:-1].sum()]
+
+    def _likeness(self, other: Self) -> Floats:
+        """For each column, the part of the squared difference that noise could explain."""
+        freedom = _sizes(self.encoding) - 1
+        statistic = self.precisions * _by_column(self.encoding, np.square(self.estimates - other.estimates))
+        explained = (freedom + _DEVIATIONS * np.sqrt(2 * freedom)) / statistic.clip(1e-20)
+        return np.asarray(np.minimum(explained, 1), np.float32)
 
     @property
     def cells(self) -> Floats:
