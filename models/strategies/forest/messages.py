@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, StrictBool, StrictBytes, StrictStr, TypeAdapter, ValidationError
 
+from wardmesh.models.bodies import MAX_MEMBERS, Count, parsed
 from wardmesh.models.classifier import State
 from wardmesh.models.preprocessing.variables import COMMONEST_VALUES, Variable
-from wardmesh.models.strategies.bodies import MAX_MEMBERS, Count, parsed
 from wardmesh.models.strategies.forest.trees import ARRAYS, LEAF, MAX_DEPTH, MAX_TREES, Grove
 from wardmesh.models.strategy import Fixed, Message, Rejected
 from wardmesh.streams.documents import Document

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, StrictInt
 
+from wardmesh.models.bodies import MessageBody, validated
 from wardmesh.models.classifier import Model, State
 from wardmesh.models.dsn import DSN
 from wardmesh.models.dsn_training import Lesson, train
 from wardmesh.models.encoding import Encoding, Key
 from wardmesh.models.nn.mlp import Weights
-from wardmesh.models.strategies.bodies import MessageBody, validated
 from wardmesh.models.strategies.gan.generator import ConditionalGenerator
 from wardmesh.models.strategies.gan.moments import Moments
 from wardmesh.models.strategies.gan.training import Counts, GanTrainer, GanWeights, RateFactors, steps_for

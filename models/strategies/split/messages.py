@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
+from wardmesh.models.bodies import Count, Names, parsed
 from wardmesh.models.nn.mlp import Layers
-from wardmesh.models.strategies.bodies import Count, Names, parsed
 from wardmesh.models.strategy import Message, Rejected
 from wardmesh.models.tensors import checked
 from wardmesh.streams.documents import Document
