@@ -91,7 +91,7 @@ class Shares:
     def sharpened(self, usual: Self) -> Floats:
         """The cells' shares. A column unlike the `usual` keeps only those that stand out of the noise.
 
-        Noise and shrinkage put some patients in every cell. A children's hospital would then seem to have seen
+        Noise and shrinkage put some patients in every cell. A children's hospital would seem to have seen
         all ages, and to have found that age does not matter.
         """
         sizes, precisions = _sizes(self.encoding), self.precisions
