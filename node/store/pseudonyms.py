@@ -62,5 +62,7 @@ class Pseudonyms:
 
 
 def digest_of(path: Path) -> bytes:
+    if path.is_dir():  # Its rows are assembled from events, and each has an id.
+        return b""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").digest()

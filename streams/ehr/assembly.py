@@ -144,17 +144,16 @@ class Chart:
         foreign = (each for each in self._observations if not self._belongs(each[-1], visit))
         return any(each.row == visit for reading in (*self._withdrawn, *foreign) for each in reading)
 
-    def _standing(self, plan: Plan) -> Iterator[tuple[Key, Stay]]:
+    def _standing(self, plan: Plan, scope: str = "") -> Iterator[tuple[Key, Stay]]:
         for key, stay in self.stays.items():
-            if stay.last.standard == plan.standard and not stay.cancelled:
+            if stay.last.standard == plan.standard and not stay.cancelled and _agree(scope, stay.last.scope):
                 yield key, stay
 
     def _belongs(self, result: Result, visit: Key) -> bool:
         """Whether it is this visit's patient's. A visit that has moved to them brings its results along."""
         if result.visit == visit:
             return result.person in (None, *self._persons, *(each.person for each in self._visits[visit]))
-        scope = self.stays[visit].last.scope
-        same = not (scope and result.scope) or scope == result.scope
+        same = _agree(self.stays[visit].last.scope, result.scope)
         return same and result.person in self._persons and result.visit not in self.moved
 
     def _observed(self, visit: Key, row: Row, plan: Plan) -> list[Result]:
@@ -200,7 +199,7 @@ class Chart:
     def _derive(self, source: Source, visit: Key, row: Row, plan: Plan) -> Cell:
         if source.derived == "arrival_hour":
             return float(datetime.fromtimestamp(row.arrived, plan.zone).hour)
-        prior = self._prior(row, source.within, plan) - {visit}
+        prior = self._prior(visit, row, source.within, plan) - {visit}
         if source.derived == "prior_visits":
             return float(sum(self.stays[each].selected for each in prior))
         flags: set[str] = set()
@@ -218,10 +217,10 @@ class Chart:
                 flags.update(found if isinstance(found := then.cells.get(source.name), list) else ())
         return sorted(flags)
 
-    def _prior(self, row: Row, within: float, plan: Plan) -> set[Key]:
+    def _prior(self, visit: Key, row: Row, within: float, plan: Plan) -> set[Key]:
         """The visits that were over by the arrival, and known to be by the prediction time."""
         found = set()
-        for key, stay in self._standing(plan) if within else ():
+        for key, stay in self._standing(plan, self.stays[visit].last.scope):
             if stay.ended is not None and row.arrived - within <= stay.ended <= row.arrived:
                 versions = [each for each in self._visits[key] if isinstance(each, Visit)]
                 then = stay_of([versions[place] for place in known_by(versions, row.cutoff)])
@@ -240,7 +239,7 @@ class Chart:
         if condition.died:
             times = [each.died for each in self._patients]
         else:
-            others = (other for key, other in self._standing(plan) if key != visit)
+            others = (other for key, other in self._standing(plan, stay.last.scope) if key != visit)
             later = (each for each in others if not each.classes.isdisjoint(condition.next_visit))
             times = [each.arrived for each in later]
         start, end = stay.arrived or 0, (stay.ended or 0) + (condition.within or 0)
@@ -265,6 +264,11 @@ def cells_for_schema(row: Row, plan: Plan) -> dict[str, object]:
 def has_passed(time: float, arrived: float, heard: float) -> bool:
     """Whether a time in the visit that began at `arrived` is over, if all is known until `heard`."""
     return time <= heard or arrived > heard + SHIFTED_S
+
+
+def _agree(scope: str, other: str) -> bool:
+    """Whether one number under these two authorities may be one patient's."""
+    return not (scope and other) or scope == other
 
 
 def _time(reading: Reading) -> float:

@@ -1,6 +1,6 @@
 """The table of events. Every id in one is a keyed hash, and each is kept only while it can matter."""
 
-import zlib
+import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -57,6 +57,9 @@ class EventLog:
 
     def __init__(self, database: Database, pseudonyms: Pseudonyms) -> None:
         self._database, self._pseudonyms = database, pseudonyms
+        self._keyed = hashlib.blake2b(
+            key=pseudonyms.first_key(b"events").to_bytes(8, signed=True), digest_size=4
+        )
         self.merged = 0
         """How many merges the journal has yet to be given."""
 
@@ -77,7 +80,7 @@ class EventLog:
             (
                 (
                     each.item,
-                    zlib.crc32(content := _encode(each)),
+                    self._digest(content := _encode(each)),
                     each.person,
                     each.visit,
                     now,
@@ -111,23 +114,22 @@ class EventLog:
         """Delete a settled visit's values, and keep what could change its outcome or withdraw its row."""
         lasting = {each.name for each in plan.sources if each.within}
         in_row, arrived = set(map(id, used)), chart.stays[visit].arrived or 0
-        deleted, kept = [], []
+        deleted, kept, patients = [], [], []
         for seq, event in chart.events.items():
-            own = event.visit == visit
-            if isinstance(event, Result | Visit) and (own or (id(event) in in_row and event.visit is None)):
+            if isinstance(event, Result | Visit) and (event.visit == visit or id(event) in in_row):
                 event.cells = {
-                    name: cell for name, cell in event.cells.items() if name in lasting or name[0] == "\0"
+                    key: cell for key, cell in event.cells.items() if key in lasting or key[0] == "\0"
                 }
-            if isinstance(event, Result) and id(event) in in_row:
-                event.row = visit
-            elif isinstance(event, Result) and own and not (event.cells or event.diagnosis or event.row):
-                deleted.append((seq,))
-                continue
-            elif isinstance(event, Visit) and own:
-                event.born = None
-            elif not (
-                own or isinstance(event, Patient) or (isinstance(event, Visit) and event.known >= arrived)
-            ):
+                if isinstance(event, Visit):
+                    event.born = None
+                elif id(event) in in_row:
+                    event.row = visit
+                elif not (event.cells or event.diagnosis or event.row):
+                    deleted.append((seq,))
+                    continue
+            elif isinstance(event, Patient):
+                patients.append((now, seq))
+            elif not (isinstance(event, Visit) and event.known >= arrived):  # which may be the outcome
                 continue
             kept.append((_encode(event), now + FOLLOWED_S + DAY, visit if id(event) in in_row else None, seq))
         many = self._database.connection.executemany
@@ -137,7 +139,6 @@ class EventLog:
             " visit = coalesce(visit, ?3) WHERE seq = ?4",
             kept,
         )
-        patients = ((now, seq) for seq, event in chart.events.items() if isinstance(event, Patient))
         many("UPDATE events SET arrived = ? WHERE seq = ?", patients)
 
     def lacking(self, references: Iterable[str]) -> list[str]:
@@ -155,6 +156,12 @@ class EventLog:
             " (SELECT 1 FROM visits WHERE settled IS NULL AND visit = events.visit)",
             (now,),
         ).rowcount
+
+    def _digest(self, content: bytes) -> int:
+        """Keyed, since it outlives the event's values, which are few enough to be guessed."""
+        keyed = self._keyed.copy()
+        keyed.update(content)
+        return int.from_bytes(keyed.digest())
 
     def _hash(self, events: Sequence[Event]) -> None:
         others = [each for each in events if not isinstance(each, Result) or each.parents or each.order]

@@ -7,6 +7,7 @@
 Any event of its patient makes a visit due, and so does the next of those times.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ PATIENTS_AT_ONCE = 1_000
 _BARE = -1.0
 """The `due` of a visit that waits for its observations."""
 _RECORD = "seen WHERE (key = :record OR id = :record) AND patient IN (:patient, key)"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,8 @@ class _RowIntake(Intake):
 class Visits:
     """Use it inside a transaction."""
 
-    def __init__(self, database: Database, setup: Setup, log: EventLog) -> None:
-        self._database, self._setup, self._log = database, setup, log
+    def __init__(self, database: Database, setup: Setup, events: EventLog) -> None:
+        self._database, self._setup, self._log = database, setup, events
         self.intake = _RowIntake(database, setup)
         self._counts = Counter[str]()
 
@@ -103,9 +106,16 @@ class Visits:
         """Store the rows and outcomes that are ready. None if there is nothing new."""
         rows, chart, patient, self._counts = [], None, None, Counter()
         for each in due:
-            if chart is None or patient != each.patient:
-                chart, patient = StoredChart(self._database, each.patient), each.patient
-            if (cells := self._look(each, chart, plan, horizon, now)) is not None:
+            try:
+                if chart is None or patient != each.patient:
+                    chart, patient = StoredChart(self._database, each.patient), each.patient
+                cells = self._look(each, chart, plan, horizon, now)
+            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+                # It would stop the node at every start. The error's own message may quote a record.
+                log.error("a visit is given up, since assembling it failed with %s", type(error).__name__)
+                self._set(each, None, 0)
+                continue
+            if cells is not None:
                 names = {plan.schema.id: f"k{each.record}", plan.schema.patient: f"k{each.patient}"}
                 rows.append({name: key for name, key in names.items() if name} | cells)
         self._database.count(**self._counts)

@@ -36,6 +36,7 @@ class Code(Enum):
     EVENT = 201, "Unsupported event code"
     PROCESSING = 202, "Unsupported processing id"
     VERSION = 203, "Unsupported version id"
+    INTERNAL = 207, "Application internal error"
 
 
 class Fault(Unreadable):

@@ -76,6 +76,8 @@ class Hl7Reader:
             received.ignored = None if received.events else ignored or reading.lack
         except Fault as fault:
             received.fault = fault
+        except (ArithmeticError, LookupError, ValueError) as error:  # whose own message may quote it
+            received.fault = Fault(Code.INTERNAL, f"it is unreadable ({type(error).__name__})")
         return received
 
 

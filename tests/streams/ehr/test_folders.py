@@ -6,16 +6,23 @@ import json
 
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.node.cluster import wardmesh
 from tests.streams.ehr.kit import ANN, BOB, EXAMPLES, NUMBERS, SCHEMA, bundle, line, mapped, numbers, triage
 from wardmesh.streams import erasure
+from wardmesh.streams.ehr.batches import Batch
+from wardmesh.streams.ehr.collection import Collection
+from wardmesh.streams.ehr.fhir.reading import FhirReader
 from wardmesh.streams.ehr.folders import Export
 from wardmesh.streams.ehr.hl7.mllp import framed
+from wardmesh.streams.ehr.plan import Plan
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.files import read_file
 from wardmesh.streams.parsing.validation import check_frame
 
+READER = FhirReader(Plan(mapped(), "fhir"))
 MESSAGES = [*ANN.messages(), *BOB.messages()]
 RESOURCES = [*ANN.resources(), *BOB.resources()][::-1]
 FORMS = {
@@ -81,3 +88,28 @@ def test_slips(tmp_path):
     (tmp_path / "b.json").write_bytes(FORMS["bundle.json"])
     with pytest.raises(InputError, match="both HL7 and FHIR"):
         pulses(tmp_path)
+
+
+JUNK = st.recursive(
+    st.sampled_from(
+        [None, True, -1, 10**30, 1e300, "", "x", "0001-01-01", "9999-12-31T23:59:59-14:00", "Patient/"]
+    ),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["coding", "value", "reference", "start"]), inner)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=200)
+@given(st.integers(0, 4), st.randoms(), JUNK)
+def test_a_damaged_resource_is_refused_or_read_and_never_raises(which, random, junk):
+    resources = ANN.resources()
+    parent = resources[which]
+    while isinstance(parent[key := random.choice(list(parent))], dict) and random.random() < 0.7:
+        parent = parent[key]
+    parent[key], batch, collection = junk, Batch(), Collection(READER.plan)
+    batch.add_json(READER, line(bundle(resources)), 1)
+    collection.add(batch.events)
+    assert batch.read == 5 and len([each.cells(READER.plan) for each in collection.rows()]) <= 1
