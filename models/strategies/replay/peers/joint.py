@@ -58,6 +58,7 @@ class Claim:
         arrays = [getattr(each, field.name) for each in release.readings for field in fields(Reading)]
         arrays += [release.generator.head, *release.generator.rows.weights.values()]
         arrays += [*release.generator.interactions.state().values(), *release.shares.state().values()]
+        arrays += release.body()["sums"]["visits"].values()
         arrays += [np.array([self.body[name] for name in (*_LIMITS, "settled")])]
         return np.asarray(np.arcsinh(np.concatenate([each.ravel() for each in arrays])), np.float32)
 

@@ -40,6 +40,7 @@ from wardmesh.models.strategies.replay.release.readings import (
 )
 from wardmesh.models.strategies.replay.release.release import MEMORIES, Release
 from wardmesh.models.strategies.replay.release.shares import Shares, independent_rows
+from wardmesh.models.strategies.replay.release.visits import Visits
 from wardmesh.models.strategies.replay.release.whitening import GATED_RIDGE, Whitening
 from wardmesh.models.strategy import Window
 from wardmesh.streams.schema import Schema
@@ -168,7 +169,8 @@ class Inquiry:
         head = _head(readings[-1], self._shares, totals.visits, samples, 1.0, _HEAD_RADIUS)
         interactions = _fitted(release.generator.interactions, head, samples)
         generator = Generator(self._rows, head, readings[-1].worth, interactions)
-        return replace(totals, release=Release(generator, release.shares, readings))
+        visits = Visits(totals.records, totals.repeat_visits, totals.repeats)
+        return replace(totals, release=Release(generator, release.shares, readings, visits))
 
     @cached_property
     def _rows(self) -> RowNetwork:
@@ -333,6 +335,10 @@ class ReleaseBuilder:
         interactions = replace(release.generator.interactions, expansion=Expansion(before))
         generator = replace(release.generator, rows=rows, interactions=interactions)
         release = replace(release, generator=generator, shares=replace(release.shares, encoding=before))
+        if visits := release.visits:
+            release = replace(
+                release, visits=replace(visits, repeats=replace(visits.repeats, encoding=before))
+            )
         repeats = state.get("repeats", {"shares": Shares.unknown(before).state(), "visits": 0.0})
         self.totals = Totals(
             release.under(encoding),

@@ -89,6 +89,10 @@ class Cells:
             rows = self.encoding.one_hot(self.encoding.cells(chunk.values[its]))[:, self.counted]
             yield its, rows, self._weights(rows.sum(axis=1))
 
+    def weight(self, cells: Floats) -> Floats:
+        """u, for rows with so many cells."""
+        return self._weights(cells) / _WEIGHT_STEPS
+
     def _weights(self, cells: Floats) -> Floats:
         most, many = self.most_cells, np.maximum(cells.astype(np.float64), self.most_cells + 1)
         reduced = np.floor(_WEIGHT_STEPS * np.sqrt(most * (most - 1) / (many * (many - 1))))

@@ -17,6 +17,7 @@ from wardmesh.models.strategies.replay.release.generator import MAX_RECORDS, Gen
 from wardmesh.models.strategies.replay.release.moments import Cells, Moments
 from wardmesh.models.strategies.replay.release.readings import Reading
 from wardmesh.models.strategies.replay.release.shares import Shares
+from wardmesh.models.strategies.replay.release.visits import Visits
 from wardmesh.models.strategy import Rejected
 from wardmesh.models.tensors import MAX_MAGNITUDE, checked
 from wardmesh.streams.schema import Schema
@@ -35,6 +36,8 @@ class Release:
     """Of the records that the readings are of."""
     readings: tuple[Reading, ...]
     """One for each of `MEMORIES`. The last one's worth is the generator's."""
+    visits: Visits | None = None
+    """None before the first window with records, and in a release of version 0.1.0."""
 
     @classmethod
     def initial(cls, encoding: Encoding) -> Self:
@@ -60,7 +63,8 @@ class Release:
             )
             for each in self.readings
         )
-        return type(self)(self.generator.under(encoding), self.shares.under(encoding), readings)
+        visits = self.visits and self.visits.under(encoding)
+        return type(self)(self.generator.under(encoding), self.shares.under(encoding), readings, visits)
 
     def body(self) -> State:
         """As it is sent and stored."""
@@ -69,7 +73,9 @@ class Release:
         }
         readings["worth"] = readings["worth"] / self.generator.worth.clip(1e-20)
         readings = {name: array.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE) for name, array in readings.items()}
-        return self.generator.body() | {"sums": {"shares": self.shares.state(), "readings": readings}}
+        visits = (self.visits or Visits(0.0, 0.0, Shares.unknown(self.encoding))).state()
+        sums = {"shares": self.shares.state(), "readings": readings, "visits": visits}
+        return self.generator.body() | {"sums": sums}
 
     @classmethod
     def from_body(cls, body: State, schema: Schema) -> Self:
@@ -77,8 +83,8 @@ class Release:
         generator = Generator.from_body(body, schema)
         if "sums" not in body:
             return cls._of_generator(generator)
-        if not isinstance(sums := body["sums"], dict) or sums.keys() != {"shares", "readings"}:
-            raise Rejected("a release's sums are shares and readings")
+        if not isinstance(sums := body["sums"], dict) or sums.keys() != {"shares", "readings", "visits"}:
+            raise Rejected("a release's sums are shares, readings and visits")
         empty = Reading.empty(generator.encoding)
         shapes = {f.name: (len(MEMORIES), *getattr(empty, f.name).shape) for f in fields(Reading)}
         found = checked(sums["readings"], shapes)
@@ -86,7 +92,9 @@ class Release:
             raise Rejected("the release claims a variance below zero")
         found["worth"] = found["worth"].clip(max=1) * generator.worth
         readings = tuple(Reading(*each) for each in zip(*found.values(), strict=True))
-        return cls(generator, Shares.from_state(sums["shares"], generator.encoding), readings)
+        shares = Shares.from_state(sums["shares"], generator.encoding)
+        visits = Visits.from_state(sums["visits"], generator.encoding)
+        return cls(generator, shares, readings, visits if visits.records else None)
 
     @classmethod
     def _of_generator(cls, generator: Generator) -> Self:
