@@ -235,7 +235,7 @@ class JointTerms(Document):
     colluders: int | None = Field(None, ge=0, le=255)
     deadline: Duration = Field(60.0, gt=0)
     """How long a member that is alive may keep one phase of a window waiting."""
-    tick: Duration = Field(1.0, gt=0)
+    tick: Duration = Field(0.5, gt=0)
     """Messages leave on multiples of this time, or of a quarter of a release's delay if that is shorter."""
 
 
