@@ -47,7 +47,7 @@ BENCHMARKS = {
     "all": Benchmark("", f"{_STUDY} drift_by differ_by daemons", "The ten benchmarks of Mennour's paper."),
     "consortia": Benchmark(
         "learner.consortia:run",
-        f"{_PAPER} only",
+        f"{_PAPER} only daemons",
         "What joining gains on a node's calendar, against DP-SGD. Parts: stroke, rural, regional.",
     ),
     "quality": Benchmark(

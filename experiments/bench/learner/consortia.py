@@ -1,15 +1,18 @@
 """Does joining pay on the calendar that a real node follows? Three consortia, beside their alternatives."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from wardmesh.experiments.bench.learner.cohorts import CONSORTIA, Cohort, Consortium
 from wardmesh.experiments.bench.learner.dpsgd import FederatedDPSGD, Hyperparameters, hill_climb
 from wardmesh.experiments.bench.references import Boosting, SplineRegression
 from wardmesh.experiments.bench.workbench import Bench
 from wardmesh.experiments.evaluation import Predictor, auroc_of
+from wardmesh.experiments.launch.launch import launch
 from wardmesh.experiments.plan.options import WEEK
 from wardmesh.experiments.plan.plan import RunOptions, make_plan
 from wardmesh.experiments.reports.page import NO_GUARANTEE, Cell, Estimate, Section, Table
@@ -74,6 +77,10 @@ def run(bench: Bench) -> Section:
     jointly: list[tuple[Cohort, int | None, bool]] = [(c, weeks, False) for c in cohorts for weeks in SPANS]
     joint = bench.run({(*each, s): partial(replay, *each, s, joint=True) for s in seeds for each in jointly})
 
+    one_at_a_time = replace(bench, runner=replace(bench.runner, workers=1))
+    launched = [(c, weeks, False) for c in cohorts for weeks in (*SPANS, BACKFILL) if bench.daemons]
+    real = one_at_a_time.run({(*e, s): partial(replay, *e, s, daemons=True) for s in seeds for e in launched})
+
     def on_test(
         cohort: Cohort, spans: Sequence[int | None], which: str, runs: Runs = runs
     ) -> Estimate | None:
@@ -92,6 +99,11 @@ def run(bench: Bench) -> Section:
             "Alone, backfilled": on_test(c, [BACKFILL], "alone"),
             "replay, backfilled": on_test(c, [BACKFILL], "mesh"),
             "replay, on a stream with joint noise": on_test(c, SPANS, "mesh", joint),
+            **{
+                f"replay between real daemons, {calendar}": on_test(c, spans, "mesh", real)
+                for calendar, spans in (("on a stream", SPANS), ("backfilled", (BACKFILL,)))
+                if real
+            },
             "DP-SGD with a server": Estimate.of([rivals.get((c, s)) for s in seeds]),
             f"Pooled logistic regression{NO_GUARANTEE}": fixed[c].pooled,
             f"Pooled gradient boosting{NO_GUARANTEE}": Estimate.of([boosted[c, s] for s in seeds]),
@@ -113,7 +125,13 @@ def run(bench: Bench) -> Section:
 
 
 def replay(
-    cohort: Cohort, weeks: int | None, hold_out: bool, seed: int, *, joint: bool = False
+    cohort: Cohort,
+    weeks: int | None,
+    hold_out: bool,
+    seed: int,
+    *,
+    joint: bool = False,
+    daemons: bool = False,
 ) -> ReplayScores:
     """The members' records arrive evenly over `weeks`, or are all backfilled."""
     consortium = cohort.load().holding_out(seed) if hold_out else cohort.load()
@@ -127,7 +145,8 @@ def replay(
         joint_noise=joint,
     )
     plan = make_plan(options)
-    traces = Simulator(plan, keep=()).run()
+    with TemporaryDirectory() as folder:
+        traces = launch(plan, Path(folder)) if daemons else Simulator(plan, keep=()).run()
     models = {name: model for name, trace in traces.items() if (model := trace.model_after())}
 
     def scored(rows: Mapping[str, Records]) -> Joined:
