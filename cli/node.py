@@ -68,18 +68,25 @@ def _log_to_stderr() -> None:
 
 @app.command()
 def backfill(
-    folder: NodeDir, file: Annotated[Path, Argument(help="Past records, with their labels.")]
+    folder: NodeDir,
+    file: Annotated[
+        Path | None, Argument(help="Past records with their labels, or a folder of FHIR or HL7.")
+    ] = None,
+    sql: Annotated[bool, Option("--sql", help="Take all rows of the query in node.toml.")] = False,
+    fhir: Annotated[bool, Option("--fhir", help="Take all that the FHIR server in node.toml has.")] = False,
 ) -> None:
     """Learn years of history and release it as one window. The daemon may be running or not."""
     from wardmesh.node.runtime.backfill import learn_history, store_history
 
+    if bool(file) + sql + fhir != 1:
+        raise typer.BadParameter("give one of a file, --sql and --fhir", param_hint="FILE")
     setup = load_setup(folder)
     with setup.folder.open() as database:
         with _progress_bar("Reading") as progress:
-            receipt = store_history(database, setup, file, progress)
+            receipt = store_history(database, setup, "fhir" if fhir else file, progress)
         with _progress_bar("Learning") as progress:
             learn_history(database, setup, progress)
-    print(f"{file}: {receipt}")
+    print(f"{file or ('the server' if fhir else 'the query')}: {receipt}")
     if receipt.refused:
         print(f"The refused rows are in {folder / 'quarantine'}.", file=sys.stderr)
     if receipt.labels_too_late:
@@ -192,6 +199,8 @@ _NOT_LEARNED = (
     "kept_out",
     "labels_too_late",
     "undone",
+    "visits_withdrawn",
+    "visits_unknown_then",
     "files_quarantined",
 )
 
@@ -226,6 +235,19 @@ def _summary(found: "Status") -> Iterator[tuple[str, str]]:
     yield "schema", found.schema_name + " (synthetic patients)" * found.synthetic
     waiting = f"{found.records_to_learn:,} to learn, {found.records_awaiting_label:,} awaiting a label"
     yield "records", f"{found.records_learned:,} learned, {waiting}"
+    for each in found.health_record:
+        unit = "messages" if each.standard == "hl7" else "resources"
+        read = f"{each.read:,} {unit}" + f", the last {_ago(each.last_s)}" * bool(each.read)
+        yield (
+            each.standard,
+            f"{read}; {each.ignored:,} ignored, {each.refused:,} refused; {each.open_visits:,} visits open",
+        )
+    if merged := found.counts.get("patients_merged"):
+        over = found.counts.get("merges_overspent", 0)
+        yield (
+            "merged patients",
+            f"{merged:,}" + f"; {over:,} had spent over the budget, see `wardmesh audit`" * bool(over),
+        )
     if found.reading:
         yield "reading", f"{found.reading[0]}, {found.reading[1]:.0%}"
     if lost := [

@@ -14,6 +14,7 @@ from wardmesh.node.oversight.joint import JointStanding, read_joint
 from wardmesh.node.oversight.verification import spell_details, verified_events
 from wardmesh.node.reports import render
 from wardmesh.node.setup.configuration import Setup
+from wardmesh.node.store import aliases
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.learning import state
 from wardmesh.node.store.learning.versions import KEPT_DAYS, KEPT_LATEST
@@ -22,7 +23,7 @@ from wardmesh.node.store.sharing.journal import current_epoch
 from wardmesh.node.store.sharing.releases import Entry, entries, totals
 from wardmesh.streams.documents import spell_duration
 
-_COUNTED = ("records", "cases", "labels", "seen", "spent", "forgotten", "models")
+_COUNTED = ("records", "cases", "labels", "seen", "spent", "forgotten", "models", "events", "merges")
 _JOINTLY = (
     " Under joint noise they see the sums only as totals over all who took part, and each period a noised "
     "count of its new patients."
@@ -164,6 +165,7 @@ def privacy_report(setup: Setup, database: Database) -> str:
         left=read_disclosure(setup, database, strategy),
         epochs=current_epoch(database),
         changes=[event for event in events if event.event != "message"],
+        overspent=aliases.overspent(database),
         head=events[-1],
         stored={table: database.count_rows(table) for table in _COUNTED},
         files={name: sum(map(Path.is_file, root.glob(each))) for name, each in with_rows.items()},
