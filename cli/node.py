@@ -263,8 +263,12 @@ def _summary(found: "Status") -> Iterator[tuple[str, str]]:
         yield "next release", f"expected on {found.next_release:%Y-%m-%d at %H:%M} UTC; {wait}"
     spent = Guarantee(found.epsilon, found.delta, found.colluders, found.epsilon_if_more_collude)
     yield "privacy", "nothing has left yet" if found.epsilon == 0 else str(spent)
-    if found.joint_noise:
-        yield "joint noise", found.joint_noise.told + "; a window is open" * found.joint_noise.window_open
+    if joint := found.joint_noise:
+        doing = (
+            "; a window is open" * joint.window_open
+            + "; a backfill awaits its window" * joint.backfill_waiting
+        )
+        yield "joint noise", joint.told + doing
     if found.model:
         yield "model", f"{found.model}" + f", but {found.pinned} is pinned and served" * bool(found.pinned)
         yield "mesh against alone", str(found.mesh_against_alone)

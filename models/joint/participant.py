@@ -236,7 +236,7 @@ class Participant:
         deadlines = self._waited("partners", bool(partners), now) / rules.deadline
         if partners:
             # Peers that are alive have one deadline to get ready, and then each framer has one.
-            turn = sorted(partners, key=lambda name: digest(partners[name])).index(rules.name)
+            turn = sorted(partners, key=partners.__getitem__).index(rules.name)
             if deadlines >= turn + (not partners.keys() >= set(alive) & rules.roster.keys()):
                 self._send(Plan(colluders=colluders, partners=dict(sorted(partners.items()))))
 
@@ -255,7 +255,7 @@ class Participant:
         }
         if not (plans and memory.ready):
             return False
-        plan = plans[min(plans, key=lambda name: digest(keys[name]))]
+        plan = plans[min(plans, key=keys.__getitem__)]
         partners = dict(sorted(plan.partners.items()))
         window = digest(rules.terms, plan.colluders, partners, [rules.roster[name] for name in partners])
         callers = [name for name in partners if getattr(self._heard[Offer.kind, name], "backfill", False)]

@@ -141,7 +141,7 @@ class OpenWindow:
         if self.answers.exhausted:
             self.ending = Ending()
             return
-        order = sorted(at.maskers, key=lambda name: digest(at.partners[name]))
+        order = sorted(at.maskers, key=at.partners.__getitem__)
         present = [name for name in order if name in self._alive and name not in self._gone]
         # It is the turn of the first who can frame, and of one more after each deadline.
         able = [name for name in present if name not in at.faulty]

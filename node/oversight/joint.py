@@ -8,6 +8,7 @@ from wardmesh.models.privacy.joint import FEWEST_MEMBERS, Thresholds, epsilon_al
 from wardmesh.models.privacy.ledger import Budget
 from wardmesh.node.setup.configuration import Setup
 from wardmesh.node.setup.joint import agreed, colluders
+from wardmesh.node.store import facts
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.sharing import joint
 
@@ -21,6 +22,7 @@ class JointStanding(BaseModel):
     epsilon_if_more_collude: float | None
     """None while the members are too few for a window."""
     window_open: bool
+    backfill_waiting: bool
     told: str
     """The same in words."""
 
@@ -48,6 +50,7 @@ def read_joint(setup: Setup, database: Database) -> JointStanding | None:
         epsilon=privacy.epsilon,
         epsilon_if_more_collude=alone,
         window_open=bool(joint.JOINED.get(database)),
+        backfill_waiting=facts.BACKFILLING.get(database),
         told=told,
     )
 

@@ -6,7 +6,8 @@ is sent. So a node that is killed goes on where it was, and sends the same bytes
 
 import logging
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from wardmesh.models.joint import schedule
@@ -21,7 +22,7 @@ from wardmesh.models.strategy import Message, Rejected, Send
 from wardmesh.node.runtime.engine import Engine
 from wardmesh.node.setup.joint import colluders, window_budget
 from wardmesh.node.store import audit, facts
-from wardmesh.node.store.database import Database
+from wardmesh.node.store.database import Database, StorageError
 from wardmesh.node.store.intake.intake import HISTORY
 from wardmesh.node.store.learning.backlog import Backlog
 from wardmesh.node.store.sharing import held, joint, releases
@@ -30,8 +31,8 @@ from wardmesh.protocol.errors import Malformed
 from wardmesh.protocol.mesh import Received
 from wardmesh.protocol.messages.codec import unpack
 
-SHARE_TICKS = 3
-"""A share leaves so many ticks after its question, however long its records took, and all else after one."""
+SHARE_TICKS = 5
+"""A share or a release leaves after so many ticks, however long it took to make, and all else after one."""
 GATHERING_S = 60.0
 MISSING_S = 10.0
 """Members renew their offers between windows, so a shorter lack of them is no alarm."""
@@ -55,30 +56,55 @@ class JointNoise:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._database, setup = engine, engine.database, engine.setup
         self._parts = joint.Parts(self._database)
-        self._participant = Participant(self._parts.load())
-        self._records: WindowRecords | None = None
         self._short_since: float | None = None
-        if not (terms := engine.joint_terms):
-            return
-        self._rule, self._terms = setup.window_rule(type(engine.strategy)), window_budget(setup, terms)
-        self._tick = min(terms.tick, setup.config.windows.delay / 4)
-        self.rules = Rules(
-            setup.config.name,
-            {card.name: card.fingerprint for card in setup.roster},
-            Terms(epsilon=terms.epsilon, delta=terms.delta, revision=setup.schema.revision),
-            colluders(setup, joint.MOST_MEMBERS.get(self._database)),
-            self._rule.wanted,
-            terms.deadline,
-            min(GATHERING_S, setup.config.windows.delay),
-        )
-        self._participant.start(self.rules, self._answers)
+        self._slack_until = 0.0
+        if terms := engine.joint_terms:
+            self._rule, self._terms = setup.window_rule(type(engine.strategy)), window_budget(setup, terms)
+            self._tick = min(terms.tick, setup.config.windows.delay / 4)
+            self.rules = Rules(
+                setup.config.name,
+                {card.name: card.fingerprint for card in setup.roster},
+                Terms(epsilon=terms.epsilon, delta=terms.delta, revision=setup.schema.revision),
+                colluders(setup, joint.MOST_MEMBERS.get(self._database)),
+                self._rule.wanted,
+                terms.deadline,
+                min(GATHERING_S, setup.config.windows.delay),
+            )
+        with self._abandoning_on_faults():
+            self._recall()
+
+    def _recall(self) -> None:
+        """Go on from what was last committed."""
+        self._strategy, self._participant = self._engine.strategy, Participant(self._parts.load())
+        self._records: WindowRecords | None = None
+        if self._engine.joint_terms:
+            self._participant.start(self.rules, self._answers)
         if (joined := joint.JOINED.get(self._database)) and (window := self._participant.window):
             self._records = WindowRecords(*self._source(), joined["due"], held_up_to=joined["last"])
             window.answers.bring(self._records, self._records.repeat_visits)
 
+    @contextmanager
+    def _abandoning_on_faults(self) -> Iterator[None]:
+        """A fault that a peer can trigger must not stop the node, now or at each start."""
+        try:
+            yield
+        except StorageError:
+            raise
+        except Exception as error:
+            if not joint.JOINED.get(self._database):
+                raise
+            joint.abandon(self._database)
+            joint.TROUBLE.set(self._database, f"this node could not go on ({type(error).__name__})")
+            self._recall()
+
     @property
     def is_open(self) -> bool:
         return self._participant.window is not None
+
+    def has_slack(self, now: float) -> bool:
+        """Whether the node may learn. In a window, that would delay a message and so show that records had
+        come, except while the partners wait for a share that has yet to leave."""
+        return not self.is_open or now < self._slack_until
 
     def waiting_for(self) -> frozenset[str]:
         return self._participant.window.waiting_for if self._participant.window else frozenset()
@@ -125,9 +151,16 @@ class JointNoise:
 
     def advance(self, now: float, alive: Collection[str], calendar: Calendar | None = None) -> bool:
         """Go as far as the peers' messages and the time allow. Returns whether there is something to send."""
-        database, participant = self._database, self._participant
-        if facts.HALTED.get(database):
+        if facts.HALTED.get(self._database):
             return False
+        with self._abandoning_on_faults():
+            if self._strategy is not self._engine.strategy:  # it was put back, as by an undo
+                self._recall()
+            return self._advance(now, alive, calendar)
+        return False
+
+    def _advance(self, now: float, alive: Collection[str], calendar: Calendar | None) -> bool:
+        database, participant = self._database, self._participant
         tick, window = 0.0 if calendar else self._tick, participant.window
         if window:
             participant.advance(now, alive)
@@ -148,7 +181,7 @@ class JointNoise:
                 window.dropped = 0
             self._parts.save(participant.parts())
         if window and window.ending:
-            self._leave(window, now, _on_grid(now, tick, 1))
+            self._leave(window, now, _on_grid(now, tick, SHARE_TICKS))
         return bool(outgoing or (window and window.ending))
 
     def _seek_window(self, now: float, alive: Collection[str], calendar: Calendar) -> None:
@@ -235,6 +268,7 @@ class JointNoise:
         entry = self._engine.outbox.put(send, now, leaves, cost=cost.admitted, approved=True)
         if not query:
             return
+        self._slack_until = leaves - 2 * self._tick
         joined = joint.JOINED.get(database)
         assert window and joined and self._records and isinstance(body, Share)
         if not joined["first"]:

@@ -122,6 +122,8 @@ class Worker:
                 self._joint.end_period(now)
             if self._joint.advance(now, alive):  # its messages must be on their way before any learning
                 return 0.0
+            if not self._joint.has_slack(now):
+                return IDLE_S
         learned = engine.learn(now)
         if learned:
             self._last_event = time.monotonic()

@@ -121,6 +121,12 @@ def test_a_replaying_node_closes_the_same_windows_across_restarts(cluster, monke
                 replayer.advance(desk.engine, JointNoise(desk.engine), (), desk.now) for _ in range(steps)
             )
     assert replayer.finished and schedule.next_close(desk.engine, desk.now) > desk.now
+    calendar = plan.sites["ours"].replay.calendar
+    assert (
+        desk.database.counts()["expired"]
+        == (np.isinf(calendar.known) & (calendar.expires < plan.span)).sum()
+        > 0
+    )
     desk.stop()
 
     real, simulated = desk.engine.strategy, simulator.members["ours"].strategy

@@ -104,7 +104,7 @@ def window(plan: Plan, *, rubbish: bool = False) -> Window:
             if not _shares(node) or _is_in_window(node) or node.read(backlog.count_to_learn):
                 return False
             heard = node.read(held.by_sender)
-            settled = node.read(facts.SETTLED.get) > max((each.at for each in heard.values()), default=0)
+            settled = node.read(facts.SETTLED.get) >= max((each.at for each in heard.values()), default=0)
             return settled and (rubbish or len(heard) >= len(honest) - 1)
 
         _wait(cluster, lambda: all(map(has_ended, honest)))

@@ -123,7 +123,8 @@ class Outbox:
                     f" WHERE kind = ? AND recipient = ? AND epoch = ? AND version = ? AND {having('left')}",
                     (member, *key, *stamp),
                 ).rowcount
-                self._unjournaled |= bool(confirmed and self._budget)
+                # A joint window's many receipts go to the journal with its next message.
+                self._unjournaled |= bool(confirmed and self._budget) and not channel.kind.startswith(JOINT)
             elif self._budget or stamp.epoch > journal.current_epoch(database):
                 reason = f"{member} holds release {stamp.version} of ours, which this node has no record of"
                 journal.halt(database, reason, stamp.epoch)

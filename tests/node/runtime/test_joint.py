@@ -29,7 +29,7 @@ from wardmesh.protocol.messages.envelope import Envelope
 from wardmesh.streams.errors import InputError
 
 PERIOD = 10_000
-TERMS = JointTerms(deadline=20)
+TERMS = JointTerms(deadline=20, tick=0.25)
 SPENT = """SELECT total(cost) FROM (SELECT patient, cost FROM charges
 UNION ALL SELECT patient, coalesce(own_cost, cost) FROM spent JOIN ledger USING (entry)) GROUP BY patient"""
 
@@ -174,7 +174,9 @@ def test_a_backfill_calls_a_window_that_every_member_releases_and_accounts_for(m
     assert "no more than 1 of the members" in page and f"still gives ε = {alone:.3g}" in page
     for _, made, departure in ward.departures:
         if departure.kind.startswith(JOINT):
-            assert departure.at - made in ((1, SHARE_TICKS) if departure.kind == Share.kind else (1,))
+            assert (departure.at - made) / TERMS.tick in (
+                (1, SHARE_TICKS) if departure.kind == Share.kind else (1,)
+            )
 
 
 def test_a_stream_closes_when_the_members_have_enough_patients_between_them(make_ward):

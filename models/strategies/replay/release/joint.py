@@ -7,7 +7,7 @@ does on a member's own patients.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from typing import Self, get_args
 
@@ -168,7 +168,10 @@ class JointBuilder:
         Release.from_body(totals.release.body(), self._cells.encoding.schema)
         others = base.others.release
         others = replace(others, generator=replace(others.generator, rows=totals.release.generator.rows))
-        without_ours = self._replayed(replace(base.others, release=others), self._others, pairs=False)
+        without_ours = base.others
+        # This depends on our own share, so whether it works must not show in what we broadcast.
+        with suppress(Rejected), _or_rejected("the others' totals are of no use"):
+            without_ours = self._replayed(replace(base.others, release=others), self._others, pairs=False)
         lineage = Lineage(totals, without_ours, base.windows + alone.has_records)
         return History(lineage, rival, settled, before.number + 1, self._window.name, members)
 
