@@ -8,13 +8,16 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wardmesh.models.classifier import Model, Probabilities
 from wardmesh.models.encoding import MISSING, Encoding, Indices, bin_edges
 from wardmesh.models.metrics import Truth
 from wardmesh.models.strategy import Strategy
+from wardmesh.node.scoring.census import Census
 from wardmesh.node.scoring.drift import Profile
 from wardmesh.node.scoring.monitoring import periods, probes
 from wardmesh.node.scoring.monitoring.histogram import Histogram, keys_of
@@ -23,7 +26,7 @@ from wardmesh.node.scoring.monitoring.population import Population, fine_encodin
 from wardmesh.node.scoring.monitoring.probes import Probe, ProbeScores
 from wardmesh.node.scoring.units import PeerReference, UnitWatch
 from wardmesh.node.setup.configuration import Setup
-from wardmesh.node.store import facts, monitoring
+from wardmesh.node.store import census, facts, monitoring
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.learning import versions
 from wardmesh.node.store.learning.backlog import BATCH
@@ -40,6 +43,8 @@ STALE_IN_BACKLOG = 0.7
 AGE_BANDS = [18.0, 45.0, 65.0, 80.0]
 MOST_GROUPS = 24
 """A column with more values is left out, since each group would be too small to measure."""
+UNLISTED = "any other"
+"""The values that a category does not list, which may itself list one called "other"."""
 
 _AGE = re.compile(r"(patient.?|anchor.?)?age(.?(in.)?(years?|yrs?)|.at.\w+)?")
 _SEX = re.compile(r"(patient.?|is.?|birth.?)?(sex|gender|male|female)(.at.birth)?")
@@ -75,6 +80,8 @@ class Monitor:
     def observe(self, batch: Records, model: Model | None, now: float) -> None:
         """Call it in the transaction that has marked `batch` as learned, with a model from before that."""
         database, learned = self._database, self._learned()
+        counted = Census.load(database, self._groups.encoding).plus(batch)
+        counted.save(database, self._schema_id, learned - len(batch))
         if len(batch) > (most := MOST_CELLS // len(self._schema.columns)):
             batch = batch[np.random.default_rng(0).choice(len(batch), most, replace=False)]
         cells = self._groups.encoding.cells(batch.values)
@@ -119,6 +126,7 @@ class Monitor:
         database, learned = self._database, self._learned()
         if learned < facts.MONITORED.get(database):
             monitoring.restore_copy(database, learned)
+            census.rewind(database, learned)
             periods.drop_after(database, learned)
             probes.keep_only(database, [each for each in probes.kept(database) if each.learned <= learned])
             facts.MONITORED.set(database, learned)
@@ -153,8 +161,7 @@ class Groups:
             place = list(self._schema.columns).index(column)
             codes = cells[:, place] - self.encoding.starts[place]
             if _is_age(column, self._schema.columns[column]):
-                ages = values[:, place]
-                codes = np.where(np.isnan(ages), len(names) - 1, np.searchsorted(AGE_BANDS, ages, "right"))
+                codes = _age_codes(values[:, place])
             for code in np.unique(codes):
                 yield column, names[code], codes == code
 
@@ -168,7 +175,7 @@ def _is_age(name: str, column: Column) -> bool:
 
 def _names(name: str, column: Column) -> list[str]:
     if _is_age(name, column):
-        return _band_names(AGE_BANDS)
+        return band_names(AGE_BANDS)
     # "Yes" and "no" would make no sense of a sex that is coded as a flag.
     return ["0", "1", MISSING] if isinstance(column, Flag) else cell_names(column)
 
@@ -178,10 +185,33 @@ def cell_names(column: Column) -> list[str]:
     if isinstance(column, Category):
         return ["other", *column.values, MISSING]
     if isinstance(column, Number):
-        return _band_names(bin_edges(column)[1:-1].tolist())
+        return band_names(bin_edges(column)[1:-1].tolist())
     return ["no", "yes", MISSING]
 
 
-def _band_names(edges: list[float]) -> list[str]:
+def cell_titles(schema: Schema, name: str) -> list[str]:
+    """The same as people read them, or the outcome's classes."""
+    if name == schema.label:
+        return [schema.value_title(name, each) for each in schema.classes]
+    if isinstance(column := schema.columns[name], Category):
+        return [UNLISTED, *(schema.value_title(name, each) for each in column.values), MISSING]
+    return cell_names(column)
+
+
+def grouped(schema: Schema, name: str, values: NDArray[Any]) -> tuple[list[str], Indices]:
+    """The titles of one column's groups, and each value's place among them."""
+    column = schema.columns[name]
+    if _is_age(name, column):
+        return band_names(AGE_BANDS), _age_codes(values)
+    cells = Encoding(schema.model_copy(update={"columns": {name: column}})).cells(values[:, None])[:, 0]
+    coded = isinstance(column, Flag) and _SEX.fullmatch(fold(schema.title_of(name))) is not None
+    return _names(name, column) if coded else cell_titles(schema, name), cells
+
+
+def _age_codes(ages: Values) -> Indices:
+    return np.where(np.isnan(ages), len(AGE_BANDS) + 1, np.searchsorted(AGE_BANDS, ages, "right"))
+
+
+def band_names(edges: list[float]) -> list[str]:
     inner = [f"{low:.6g} to <{high:.6g}" for low, high in pairwise(edges)]
     return [f"<{edges[0]:.6g}", *inner, f"≥{edges[-1]:.6g}", MISSING]
