@@ -33,6 +33,13 @@ app = typer.Typer()
 _BUFFER_BYTES = 64 << 20
 
 Unmapped = Annotated[bool, Option("--unmapped", help="The file has the schema's own names, units and codes.")]
+By = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN",
+        help="Also score each subgroup of this column of the schema or the file; repeatable.",
+    ),
+]
 
 
 def _reading(folder: Path, unmapped: bool) -> "Setup":
@@ -108,6 +115,7 @@ def evaluate(
     as_json: AsJson = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a new page with charts.")] = None,
     unmapped: Unmapped = False,
+    by: By = None,
 ) -> None:
     """Compare mesh, alone and your own score: paired intervals, calibration, net benefit and alerts."""
     from wardmesh.experiments.reports.evaluation_page import evaluation_page
@@ -119,7 +127,7 @@ def evaluate(
     setup = _reading(folder, unmapped)
     with setup.folder.open() as database:
         found = evaluation.evaluate(
-            setup, database, file, score=score, version=model, include_seen=include_seen
+            setup, database, file, score=score, version=model, include_seen=include_seen, by=by or ()
         )
     page = evaluation_page(found, file.name)
     if html:

@@ -2,8 +2,19 @@
 
 from collections.abc import Iterator
 
-from wardmesh.experiments.reports.page import Block, Cell, Chart, Page, Section, Series, Subplot, Table
-from wardmesh.node.scoring.delong import Comparison, Interval
+from wardmesh.experiments.reports.page import (
+    Block,
+    Cell,
+    Chart,
+    Page,
+    Section,
+    Series,
+    Subplot,
+    Table,
+    spell_interval,
+)
+from wardmesh.experiments.reports.subgroups import subgroup_section
+from wardmesh.node.scoring.delong import Comparison
 from wardmesh.node.scoring.evaluation import Evaluation, ExistingScore
 
 
@@ -11,12 +22,15 @@ def evaluation_page(found: Evaluation, name: str) -> Page:
     facts = [f"model {found.model_version}", f"{found.records:,} labelled records"]
     if found.outcomes is not None:
         facts.append(f"{found.outcomes:,} with the outcome ({found.outcomes / found.records:.1%})")
-    blocks = [_models(found), _differences(found), *_alerts(found), *_benefit(found), *_calibration(found)]
-    sections = [Section("Results", blocks)]
-    return Page(f"Evaluation on {name}", facts, list(_cautions(found)), sections, footer="")
+    sections = [Section("Results", overall_results(found)), *map(subgroup_section, found.subgroups)]
+    return Page(f"Evaluation on {name}", facts, list(cautions(found)), sections, footer="")
 
 
-def _cautions(found: Evaluation) -> Iterator[str]:
+def overall_results(found: Evaluation) -> list[Block]:
+    return [_models(found), _differences(found), *_alerts(found), *_benefit(found), *_calibration(found)]
+
+
+def cautions(found: Evaluation) -> Iterator[str]:
     if found.synthetic:
         yield "The patients are synthetic: these figures say nothing of real ones."
     if found.already_seen and found.includes_seen:
@@ -27,20 +41,30 @@ def _cautions(found: Evaluation) -> Iterator[str]:
         yield f"Left out: {found.unlabelled:,} records with no known outcome."
 
 
-def _spell(interval: Interval, form: str = ".3f") -> str:
-    return f"{interval.value:{form}} ({interval.low:{form}} to {interval.high:{form}})"
-
-
 def _models(found: Evaluation) -> Table:
     aurocs = {"mesh": found.mesh_against_alone.model, "alone": found.mesh_against_alone.other}
     rows: list[list[Cell]] = [
-        [name, found.records, _spell(aurocs[name]), each.auprc, each.calibration_error, each.predicted_share]
+        [
+            name,
+            found.records,
+            spell_interval(aurocs[name]),
+            each.auprc,
+            each.calibration_error,
+            each.predicted_share,
+        ]
         for name, each in found.models.items()
     ]
     note = "" if found.outcomes is not None else "Means over the classes, each against the rest."
     if score := found.score:
         rows.append(
-            [score.column, score.records, _spell(score.against["mesh"].other), score.auprc, None, None]
+            [
+                score.column,
+                score.records,
+                spell_interval(score.against["mesh"].other),
+                score.auprc,
+                None,
+                None,
+            ]
         )
         note = (
             f"A {'lower' if score.lower_is_riskier else 'higher'} {score.column} is taken as a higher risk."
@@ -57,7 +81,9 @@ def _differences(found: Evaluation) -> Table:
         pairs += [
             (f"{name} against {score.column}", score.records, each) for name, each in score.against.items()
         ]
-    rows: list[list[Cell]] = [[name, n, _spell(each.gain, "+.3f"), each.verdict] for name, n, each in pairs]
+    rows: list[list[Cell]] = [
+        [name, n, spell_interval(each.gain, "+.3f"), each.verdict] for name, n, each in pairs
+    ]
     columns = ["", "records", "AUROC gained (95% interval)", "verdict"]
     return Table("Paired differences", columns, rows, "DeLong's intervals, on the records that have both.")
 
@@ -110,7 +136,9 @@ def _calibration(found: Evaluation) -> Iterator[Block]:
     bands = {name: each.calibration for name, each in found.models.items() if each.calibration}
     if not bands:
         return
-    rows: list[list[Cell]] = [[each.records, each.predicted, _spell(each.observed)] for each in bands["mesh"]]
+    rows: list[list[Cell]] = [
+        [each.records, each.predicted, spell_interval(each.observed)] for each in bands["mesh"]
+    ]
     yield Table("Calibration of the mesh model", ["records", "predicted", "observed (95% interval)"], rows)
     top = max(band.predicted for each in bands.values() for band in each)
     series = [

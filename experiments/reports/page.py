@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 NO_GUARANTEE = "†"
 NO_GUARANTEE_NOTE = f"{NO_GUARANTEE} Shares without a privacy guarantee."
@@ -37,6 +37,23 @@ def spell(cell: Cell) -> str:
     if isinstance(cell, float):
         return f"{cell:z,.3f}" if abs(cell) < 100 else f"{cell:,.0f}"
     return "n/a" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell
+
+
+class Bounded(Protocol):
+    @property
+    def value(self) -> float: ...
+    @property
+    def low(self) -> float | None: ...
+    @property
+    def high(self) -> float | None: ...
+
+
+def spell_interval(found: Bounded | None, form: str = ".3f") -> str:
+    if found is None:
+        return "n/a"
+    form = form.replace(".", "z.")
+    bounds = "" if found.low is None else f" ({found.low:{form}} to {found.high:{form}})"
+    return f"{found.value:{form}}{bounds}"
 
 
 @dataclass(frozen=True)
@@ -101,7 +118,17 @@ class Heatmap:
     kind: Literal["heatmap"] = "heatmap"
 
 
-Block = str | Table | Chart | Heatmap
+@dataclass(frozen=True)
+class Item:
+    """One item of a checklist: what is known of it, and what is left for a person to write."""
+
+    title: str
+    known: str = ""
+    wanted: str = ""
+    kind: Literal["item"] = "item"
+
+
+Block = str | Table | Chart | Heatmap | Item
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ The decision curve gives, for acting at a risk of p among n patients (Vickers an
     net benefit = (true positives - false positives * p / (1 - p)) / n
 """
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from wardmesh.models.classifier import Probabilities
 from wardmesh.models.metrics import Ranking, Risks, Truth
 from wardmesh.node.scoring.delong import FEWEST_EVENTS, Comparison, PairedScores, compare, evaluated_classes
 from wardmesh.node.scoring.performance import Band, calibration_bands
+from wardmesh.node.scoring.subgroups import Answers, Breakdown, Grouping, break_down, number_in
 from wardmesh.node.serving import Served
 from wardmesh.node.setup.configuration import Setup
 from wardmesh.node.store import facts, monitoring
@@ -27,7 +27,8 @@ from wardmesh.node.store.intake.sources import RowsWithoutIds
 from wardmesh.node.store.pseudonyms import Pseudonyms, digest_of
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.files import read_chunks
-from wardmesh.streams.parsing.cells import Blanks, parse_number, spelling
+from wardmesh.streams.parsing.cells import Blanks, spelling
+from wardmesh.streams.schema import fold
 
 MOST_CUTOFFS = 8
 _CURVE_RISKS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
@@ -88,6 +89,7 @@ class Evaluation(BaseModel):
     score: ExistingScore | None
     net_benefit: list[NetBenefit]
     """With a score, on the rows that have it."""
+    subgroups: list[Breakdown] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +99,12 @@ class _Rows:
     scores: NDArray[np.float64]
     mesh: Probabilities
     alone: Probabilities
+    patients: NDArray[np.object_]
+    grouped_by: NDArray[np.object_]
+    """A column of cells for each grouping."""
 
     def __getitem__(self, rows: Truth) -> "_Rows":
-        return _Rows(self.labels[rows], self.seen[rows], self.scores[rows], self.mesh[rows], self.alone[rows])
+        return _Rows(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @property
     def risks(self) -> dict[str, Risks]:
@@ -114,6 +119,7 @@ def evaluate(
     score: str | None = None,
     version: int | None = None,
     include_seen: bool = False,
+    by: Sequence[str] = (),
 ) -> Evaluation:
     served = Served.load(database, setup, version)
     schema, two = served.version.schema, served.threshold is not None
@@ -121,7 +127,11 @@ def evaluate(
         raise InputError(
             f"{setup.folder.schema}: one score cannot rank more than two classes; leave --score out"
         )
-    everything = _read(setup, database, served, path, score)
+    groupings = [Grouping.named(schema, column) for column in {fold(each): each for each in by}.values()]
+    for column in by:
+        if fold(column) in {fold(name) for name in (schema.label, schema.id, schema.patient) if name}:
+            raise InputError(f"--by {column}: that is the outcome or an id; name a column such as sex or age")
+    everything = _read(setup, database, served, path, score, groupings)
     labelled = everything[everything.labels >= 0]
     rows = labelled if include_seen else labelled[~labelled.seen]
     classes = evaluated_classes(len(schema.classes))
@@ -146,24 +156,48 @@ def evaluate(
         models={name: _measures(rows.labels, getattr(rows, name), served) for name in ("mesh", "alone")},
         score=existing,
         net_benefit=net_benefits(scored.labels == 1, scored.risks, ranks) if two else [],
+        subgroups=_subgroups(rows, served, groupings),
     )
 
 
-def _read(setup: Setup, database: Database, served: Served, path: Path, score: str | None) -> _Rows:
+def _subgroups(rows: _Rows, served: Served, groupings: Sequence[Grouping]) -> list[Breakdown]:
+    if not groupings:
+        return []
+    # A row that names no patient is a patient of its own.
+    named = np.unique(rows.patients, return_inverse=True)[1]
+    patients = np.where(rows.patients == "", len(named) + np.arange(len(named)), named)
+    probabilities = {"mesh": rows.mesh, "alone": rows.alone}
+    decisions = {name: served.decide(each) for name, each in probabilities.items()}
+    answers = Answers(served.version.schema, rows.labels, patients, probabilities, decisions)
+    return [break_down(answers, *each) for each in zip(groupings, rows.grouped_by.T, strict=True)]
+
+
+def _read(
+    setup: Setup,
+    database: Database,
+    served: Served,
+    path: Path,
+    score: str | None,
+    groupings: Sequence[Grouping],
+) -> _Rows:
     schema, model = served.version.schema, served.version.model
     pseudonyms, blanks, parts, start = Pseudonyms(setup.folder.secret()), Blanks(schema.missing), [], 0
     source = digest_of(path)
     unnamed = RowsWithoutIds(database, schema, facts.SCHEMA.get(database) or 0, pseudonyms, source)
-    for chunk in read_chunks(
-        path, schema, absent=served.absent, purpose="predict", extra=[score] if score else []
-    ):
+    extra = dict.fromkeys(
+        [*[score or ""] * bool(score), *(each.column for each in groupings if not each.is_known)]
+    )
+    for chunk in read_chunks(path, schema, absent=served.absent, purpose="predict", extra=list(extra)):
         records, count = chunk.records, len(chunk.records)
         texts = chunk.extra[score].tolist() if score else [""] * count
-        numbers = {text: _number(spelling(text), blanks, schema.decimal) for text in set(texts)}
+        numbers = {text: number_in(spelling(text), blanks, schema.decimal) for text in set(texts)}
         seen = monitoring.are_seen(database, pseudonyms.of_records(records, source, start))
         scores = np.array([numbers[text] for text in texts], np.float64)
         answers = (classifier.predict(records.values) for classifier in (model.mesh, model.alone))
-        parts.append((records.named, records.labels, seen, scores, *answers))
+        patients = np.full(count, "", object) if records.patients is None else records.patients
+        cells = np.array([each.cells(records.values, chunk.extra) for each in groupings], object)
+        cells = cells.reshape(len(groupings), count).T
+        parts.append((records.named, records.labels, seen, scores, *answers, patients, cells))
         unnamed.add(records, start)
         start += count
     named, *columns = (np.concatenate(same) for same in zip(*parts, strict=True))
@@ -173,10 +207,6 @@ def _read(setup: Setup, database: Database, served: Served, path: Path, score: s
     rows.seen[~named] = rows.seen[~named].any()
     rows.seen[unnamed.known()] = True
     return rows
-
-
-def _number(text: str, blanks: Blanks, decimal: str | None) -> float:
-    return math.nan if text in blanks else parse_number(text, decimal or ("," if "," in text else "."))
 
 
 def _why_too_few(labelled: _Rows, rows: _Rows, label: str) -> str:

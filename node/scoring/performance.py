@@ -179,13 +179,13 @@ def calibration_bands(truth: Truth, risks: Risks, counts: Levels) -> list[Band]:
     bands = ((np.cumsum(sizes) - sizes / 2) / sizes.sum() * CALIBRATION_BANDS).astype(np.intp)[places]
     sums = (np.bincount(bands, each).tolist() for each in (counts, counts * risks, counts * truth))
     return [
-        Band(records=int(records), predicted=risk / records, observed=_wilson(hits, records))
+        Band(records=int(records), predicted=risk / records, observed=wilson(hits, records))
         for records, risk, hits in zip(*sums, strict=True)
         if records
     ]
 
 
-def _wilson(hits: float, records: float) -> Interval:
+def wilson(hits: float, records: float) -> Interval:
     middle = (hits + Z95**2 / 2) / (records + Z95**2)
     margin = Z95 * math.sqrt(hits * (1 - hits / records) + Z95**2 / 4) / (records + Z95**2)
     return Interval(value=hits / records, low=max(0.0, middle - margin), high=min(1.0, middle + margin))
