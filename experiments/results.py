@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from wardmesh.experiments.evaluation import UNSCORED, Holdout, HoldoutScores, sample
 from wardmesh.experiments.member import Trace
 from wardmesh.experiments.plan.plan import Plan, TriageScore
+from wardmesh.experiments.validation import Validation, on_own_patients
 from wardmesh.models.classifier import Classifier, Probabilities
 from wardmesh.models.metrics import mean_of
 from wardmesh.models.registry import strategy_named
@@ -79,6 +80,10 @@ class Results(BaseModel):
     notes: list[str]
     triage_scores: dict[str, TriageScore] = {}
     sites: dict[str, SiteResults]
+    own_patients: Validation | None = None
+    """Each hospital on its own share of the held-out rows."""
+    left_out: Validation | None = None
+    """Each hospital's patients under the models of a run without it."""
 
     def mean(self, which: Which, measure: str = "auroc") -> float | None:
         """Over the hospitals, each counting once."""
@@ -96,6 +101,8 @@ def evaluate(
     *,
     pooled: bool = True,
     curves: bool = True,
+    own: bool = False,
+    left_out: Validation | None = None,
     predictions: Callable[[str, DataFrame], object] | None = None,
 ) -> Results:
     """Score every site. `predictions` is handed each one's table of probabilities for the test rows."""
@@ -167,6 +174,8 @@ def evaluate(
         notes=[*plan.notes, *_run_notes(traces)],
         triage_scores=dict(plan.triage_scores),
         sites=sites,
+        own_patients=on_own_patients(plan, traces) if own else None,
+        left_out=left_out,
     )
 
 

@@ -13,6 +13,7 @@ from wardmesh.experiments.plan.plan import Plan
 from wardmesh.experiments.reports.rendering import as_html
 from wardmesh.experiments.reports.report import report
 from wardmesh.experiments.results import Results, evaluate
+from wardmesh.experiments.validation import Validation
 from wardmesh.streams.destination import private_file
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.export import to_frame, write_csv
@@ -46,12 +47,18 @@ def claim(out: Path | None, plan: Plan) -> Iterator[Path]:
         raise
 
 
-def write_run(plan: Plan, traces: Mapping[str, Trace], out: Path) -> Results:
+def write_run(
+    plan: Plan, traces: Mapping[str, Trace], out: Path, left_out: Validation | None = None
+) -> Results:
     """Score the run, and write test.csv, predictions/, results.json and report.html to a claimed folder."""
     if plan.test_is_held_out:
         _write(to_frame(plan.test, plan.schema), out / "test.csv")
     results = evaluate(
-        plan, traces, predictions=lambda name, p: _write(p, out / "predictions" / f"{name}.csv")
+        plan,
+        traces,
+        own=True,
+        left_out=left_out,
+        predictions=lambda name, p: _write(p, out / "predictions" / f"{name}.csv"),
     )
     (out / "results.json").write_text(results.model_dump_json(indent=1) + "\n", encoding="utf-8")
     (out / "report.html").write_text(as_html(report(results)), encoding="utf-8")

@@ -12,9 +12,11 @@ from wardmesh.experiments.reports.page import (
     Series,
     Subplot,
     Table,
+    spell_interval,
 )
 from wardmesh.experiments.reports.rendering import as_text
 from wardmesh.experiments.results import CURVE_ROWS, MODELS, Curve, Results
+from wardmesh.experiments.validation import RIVALS, Validation
 from wardmesh.models.metrics import mean_of
 from wardmesh.models.privacy.ledger import Budget
 from wardmesh.models.registry import strategy_named
@@ -30,7 +32,7 @@ MEASURES = {
 
 
 def report(results: Results) -> Page:
-    sections = [_scores(results), *_curves(results), _traffic(results)]
+    sections = [_scores(results), *_validations(results), *_curves(results), _traffic(results)]
     if results.notes:
         sections.append(Section("About the data", results.notes))
     return _page(results, sections)
@@ -38,7 +40,7 @@ def report(results: Results) -> Page:
 
 def summary(results: Results) -> str:
     """The table that ends a run in the terminal."""
-    return as_text(_page(results, [_scores(results)]))
+    return as_text(_page(results, [_scores(results), *_validations(results)]))
 
 
 def privacy_terms(budget: Budget | Results | None) -> str:
@@ -120,6 +122,45 @@ def _scores(results: Results) -> Section:
         *_triage(results),
     ]
     return Section("Did joining help?", blocks)
+
+
+def _validations(results: Results) -> list[Section]:
+    intervals = (
+        "In brackets are 95% intervals by patient, paired for a gain; they need ten rows with the outcome "
+        "and ten without. They leave out what another draw of the training records or the noise would change."
+    )
+    sections = []
+    if (own := results.own_patients) and own.mean.auroc:
+        note = f"Logistic is a plain logistic regression on that hospital's own records. {intervals}"
+        tables = _validation_tables(results, own, "each hospital's own held-out patients", note)
+        sections.append(Section("On each hospital's own patients", tables))
+    if results.left_out:
+        note = (
+            "Alone and mesh are means over the other hospitals' models. Logistic is a plain logistic "
+            "regression on all their records together. Patients who also came to another are not scored. "
+            f"{intervals}"
+        )
+        tables = _validation_tables(
+            results, results.left_out, "a hospital that was left out of the run", note
+        )
+        sections.append(Section("External validation", tables))
+    return sections
+
+
+def _validation_tables(results: Results, found: Validation, whom: str, note: str) -> list[Table]:
+    lines = [*found.sites.items(), *[("mean", found.mean)] * (len(found.sites) > 1)]
+    mesh, models = "mesh" + NO_GUARANTEE * (results.epsilon is None), ("mesh", *RIVALS)
+    aurocs: list[list[Cell]] = [
+        [name, each.records, each.patients, *(spell_interval(each.auroc.get(key)) for key in models)]
+        for name, each in lines
+    ]
+    gains: list[list[Cell]] = [
+        [name, *(spell_interval(each.gain.get(key), "+.3f") for key in RIVALS)] for name, each in lines
+    ]
+    return [
+        Table(f"AUROC on {whom}", ["Hospital", "Rows", "Patients", mesh, *RIVALS], aurocs),
+        Table(f"What {mesh} gains there", ["Hospital", *(f"over {key}" for key in RIVALS)], gains, note),
+    ]
 
 
 def _triage(results: Results) -> list[Table]:

@@ -1,0 +1,45 @@
+"""A plain logistic regression: the model that a hospital could fit without us.
+
+Numbers are standardised and enter as lines, with the mean and an indicator for a missing one. Categories and
+flags are indicators. The ridge penalty is scikit-learn's default, C = 1, and nothing is tuned. Our own solver
+fits it, since importing scikit-learn would take longer than the fit.
+"""
+
+import numpy as np
+
+from wardmesh.experiments.evaluation import sample
+from wardmesh.models.classifier import Probabilities
+from wardmesh.models.dsn import softmax
+from wardmesh.models.encoding import Encoding, Floats
+from wardmesh.models.glm.logistic import class_scores, indicators, scores_of, zero_weights
+from wardmesh.models.glm.prior import Prior
+from wardmesh.streams.records import Records, Values
+from wardmesh.streams.schema import Number, Schema
+
+MOST_VALUES = 1 << 26
+"""Of records times features. More records than fit are sampled."""
+
+
+class LogisticRegression:
+    def __init__(self, schema: Schema, records: Records) -> None:
+        """There is at least one record, and all are labelled."""
+        from wardmesh.models.glm.laplace import Likelihood, laplace_step  # it needs torch
+
+        self._encoding = Encoding(schema)
+        records = sample(records, MOST_VALUES // self._encoding.width)
+        self._numbers = np.array([isinstance(column, Number) for column in schema.columns.values()])
+        numbers = np.ma.masked_invalid(records.values[:, self._numbers].astype(np.float64))
+        self._means, deviations = (np.ma.filled(each, 0) for each in (numbers.mean(0), numbers.std(0)))
+        self._scales = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
+        inputs, outputs = self.inputs(records.values), len(zero_weights(self._encoding))
+        nothing = Likelihood.of_no_records(np.zeros((outputs, 1 + inputs.shape[1]), np.float32))
+        prior = Prior.independent(np.ones(inputs.shape[1], np.float32))
+        self._weights = laplace_step(nothing, prior, inputs, indicators(records.labels, outputs)).weights
+
+    def inputs(self, values: Values) -> Floats:
+        numbers = np.nan_to_num((values[:, self._numbers] - self._means) * self._scales)
+        answers = self._encoding.features(values)[:, ~self._encoding.ramps]
+        return np.hstack([numbers, answers], dtype=np.float32)
+
+    def predict(self, values: Values) -> Probabilities:
+        return softmax(class_scores(scores_of(self._weights, self.inputs(values))))
