@@ -24,7 +24,7 @@ _SPENDS = f"""
 WITH ids (id, root) AS (
     SELECT alias, patient FROM aliases WHERE patient IN {_LISTED} UNION SELECT value, value FROM json_each(?1)
 )
-SELECT root, id, entry, -1, total(coalesce(own_cost, cost))
+SELECT root, id, entry, NULL, total(coalesce(own_cost, cost))
 FROM ids CROSS JOIN spent ON patient = id CROSS JOIN ledger USING (entry) GROUP BY id, entry
 UNION ALL SELECT root, id, entry, new, cost FROM ids CROSS JOIN charges ON patient = id
 """
@@ -77,6 +77,23 @@ def link(database: Database, reference: int, patient: int) -> int:
     return 0
 
 
+def inherit(database: Database, former: int, patient: int) -> None:
+    """A visit that has met its window as one patient's turns out to be another's, who is then charged too.
+
+    The ledger cannot always tell which of the first one's spends were that visit's, so all of them count.
+    """
+    own, both = (
+        _spends(database, ids, patient).get(patient, (0.0,))[0] for ids in ([patient], [former, patient])
+    )
+    if both > own:
+        # The journal copies counts from the latest entry on, and no count has a negative kind.
+        database.execute(
+            "INSERT INTO counted SELECT (SELECT coalesce(max(entry), 0) FROM counted),"
+            " -1 - (SELECT count(*) FROM counted WHERE patient = ?1), ?1, ?2",
+            (patient, both - own),
+        )
+
+
 def recover(database: Database) -> None:
     """Follow the merges that the journal has just given back to a restored database."""
     for pair in database.rows("SELECT alias, patient FROM main.merges"):
@@ -119,11 +136,17 @@ def _merged(database: Database) -> list[int]:
     return database.column(f"SELECT DISTINCT {ROOT.format('merges.patient')} FROM merges")
 
 
-def _spends(database: Database, roots: Iterable[int]) -> dict[int, tuple[float, float]]:
-    """The ρ of each patient who has spent any, and the part of it that is written under their present id."""
+def _spends(
+    database: Database, roots: Iterable[int], one: int | None = None
+) -> dict[int, tuple[float, float]]:
+    """The ρ of each patient who has spent any, and the part of it that is written under their present id.
+
+    With `one`, they are all taken for that patient.
+    """
     sensitivities: defaultdict[int, defaultdict[object, float]] = defaultdict(lambda: defaultdict(float))
     own: defaultdict[int, float] = defaultdict(float)
-    for patient, name, *answer, cost in database.rows(_SPENDS, (str(list(roots)),)):
+    for whose, name, *answer, cost in database.rows(_SPENDS, (str(list(roots)),)):
+        patient = whose if one is None else one
         sensitivities[patient][tuple(answer)] += math.sqrt(cost)
         own[patient] += cost * (name == patient)
     return {each: (sum(s * s for s in sums.values()), own[each]) for each, sums in sensitivities.items()}

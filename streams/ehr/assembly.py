@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from wardmesh.streams.ehr.cells import UNREADABLE
 from wardmesh.streams.ehr.events import Cell, Cells, Event, Key, Panel, Patient, Result, Step, Visit
 from wardmesh.streams.ehr.histories import Reading, Stay, in_order, known_by, readings_of, stay_of
 from wardmesh.streams.ehr.plan import Plan, Source
@@ -62,9 +63,6 @@ class Chart:
         """The visits that have gone to another patient, each with that patient."""
         self._observations.sort(key=_time)
         self._times = list(map(_time, self._observations))
-        self._of_visit: dict[Key | None, list[Reading]] = {}
-        for reading in self._observations:
-            self._of_visit.setdefault(reading[-1].visit, []).append(reading)
 
     def _add(self, item: Key, versions: list[Event]) -> None:
         first, last = versions[0], versions[-1]
@@ -107,9 +105,7 @@ class Chart:
         if stay.arrived is None:
             return None
         row = Row(stay.arrived, stay.arrived + plan.timing.predict_after)
-        versions = [each for each in self._visits[visit] if isinstance(each, Visit)]
-        then = stay_of([versions[place] for place in known_by(versions, row.cutoff)])
-        observed = self._observed(visit, row, plan)
+        then, observed = self._as_known(visit, row.cutoff), self._observed(visit, row, plan)
         if then is None and not observed:
             return None
         patients = sorted(self._patients, key=lambda each: each.person != stay.last.person)
@@ -120,7 +116,7 @@ class Chart:
             if source.derived == "age" and born is not None:
                 row.cells[source.name] = _age(source, born, row.arrived, plan)
             elif source.codes:
-                row.cells[source.name] = self._pick(source, observed, visit, row)
+                row.cells[source.name] = self._pick(source, observed.get(source.name, []), visit, row)
             elif source.derived in (None, "sex"):
                 row.cells[source.name] = stated.get(source.name)
             else:
@@ -149,47 +145,53 @@ class Chart:
             if stay.last.standard == plan.standard and not stay.cancelled and _agree(scope, stay.last.scope):
                 yield key, stay
 
+    def _as_known(self, visit: Key, cutoff: float) -> Stay | None:
+        versions = [each for each in self._visits[visit] if isinstance(each, Visit)]
+        known = known_by(versions, cutoff)
+        return self.stays[visit] if len(known) == len(self._visits[visit]) else stay_of(known)
+
     def _belongs(self, result: Result, visit: Key) -> bool:
         """Whether it is this visit's patient's. A visit that has moved to them brings its results along."""
         if result.visit == visit:
-            return result.person in (None, *self._persons, *(each.person for each in self._visits[visit]))
+            former = (each.person for each in self._visits[visit])
+            return result.person in self._persons or result.person is None or result.person in former
         same = _agree(self.stays[visit].last.scope, result.scope)
         return same and result.person in self._persons and result.visit not in self.moved
 
-    def _observed(self, visit: Key, row: Row, plan: Plan) -> list[Result]:
-        """The version of each reading that stood at the prediction time, by time of measurement."""
-        start = row.arrived - plan.lookback
-        earlier = [each for each in self._of_visit.get(visit, ()) if _time(each) < start]
-        within = self._observations[bisect_left(self._times, start) : bisect_right(self._times, row.cutoff)]
-        found = []
-        for reading in earlier + within:
+    def _observed(self, visit: Key, row: Row, plan: Plan) -> dict[str, list[Result]]:
+        """For each column, the version of each reading that stood at the prediction time, oldest first."""
+        start, end = (
+            bisect_left(self._times, row.arrived - plan.lookback),
+            bisect_right(self._times, row.cutoff),
+        )
+        earlier = [each for each in self._observations[:start] if each[-1].visit == visit]
+        found: dict[str, list[Result]] = {}
+        for reading in earlier + self._observations[start:end]:
+            last = reading[-1]
             # What another row has is deleted once that is settled, so it must not count here before either.
-            other = self.stays.get(reading[-1].visit or "") if reading[-1].visit != visit else None
+            other = self.stays.get(last.visit or "") if last.visit != visit else None
             taken = other and other.selected and not other.cancelled and _time(reading) >= row.arrived
-            if not taken and self._belongs(reading[-1], visit):
-                places = known_by(reading, row.cutoff)
-                if not places:
-                    row.late += reading[0].time is not None and any(reading[-1].cells.values())
-                elif (reading[places[-1]].time or 0) <= row.cutoff:
-                    found.append(reading[places[-1]])
+            if taken or not self._belongs(last, visit):
+                continue
+            if not (known := known_by(reading, row.cutoff)):
+                row.late += reading[0].time is not None and any(last.cells.values())
+            elif (known[-1].time or 0) <= row.cutoff:
+                for name, cell in known[-1].cells.items():
+                    if cell is not None:
+                        found.setdefault(name, []).append(known[-1])
         return found
 
-    def _pick(self, source: Source, observed: list[Result], visit: Key, row: Row) -> Cell:
+    def _pick(self, source: Source, found: list[Result], visit: Key, row: Row) -> Cell:
         name, start = source.name, row.arrived - source.within
-        found = [
-            each
-            for each in observed
-            if each.cells.get(name) is not None
-            and (each.visit == visit or _time([each]) >= start)
-            and (not source.panels or not source.panels.isdisjoint(self._panels_of(each)))
-        ]
+        found = [each for each in found if each.visit == visit or _time([each]) >= start]
+        if source.panels:
+            found = [each for each in found if not source.panels.isdisjoint(self._panels_of(each))]
         if not found:
             return None
-        numbers = {cell: each for each in found if isinstance(cell := each.cells[name], float)}
-        if source.pick in ("min", "max") and numbers:
-            chosen = numbers[min(numbers) if source.pick == "min" else max(numbers)]
-        else:
-            chosen = found[0 if source.pick == "first" else -1]
+        chosen = found[0 if source.pick == "first" else -1]
+        if source.pick in ("min", "max"):
+            numbers = {cell: each for each in found if isinstance(cell := each.cells[name], float)}
+            chosen = numbers[(min if source.pick == "min" else max)(numbers)] if numbers else chosen
         row.used.append(chosen)
         return chosen.cells[name]
 
@@ -204,8 +206,8 @@ class Chart:
             return float(sum(self.stays[each].selected for each in prior))
         flags: set[str] = set()
         for reading in self._diagnoses:
-            last, places = reading[-1], known_by(reading, row.cutoff)
-            then = reading[places[-1]] if places else None
+            last, known = reading[-1], known_by(reading, row.cutoff)
+            then = known[-1] if known else None
             if source.derived == "diagnoses":
                 counts = last.visit == visit or (last.visit is None and _time(reading) >= row.arrived)
             elif last.visit in self.stays:
@@ -222,8 +224,7 @@ class Chart:
         found = set()
         for key, stay in self._standing(plan, self.stays[visit].last.scope):
             if stay.ended is not None and row.arrived - within <= stay.ended <= row.arrived:
-                versions = [each for each in self._visits[key] if isinstance(each, Visit)]
-                then = stay_of([versions[place] for place in known_by(versions, row.cutoff)])
+                then = self._as_known(key, row.cutoff)
                 if (then and then.ended is not None) or stay.last.step == Step.REPLACE:
                     found.add(key)
         return found
@@ -278,6 +279,8 @@ def _time(reading: Reading) -> float:
 
 def _age(source: Source, born: float, arrived: float, plan: Plan) -> Cell:
     """In completed years, or else exactly in the column's unit. `born` is that day's start in UTC."""
+    if math.isnan(born):
+        return UNREADABLE
     birth, day = datetime.fromtimestamp(born, UTC).date(), datetime.fromtimestamp(arrived, plan.zone).date()
     if source.reader.read(1.0, "a") == 1:
         return float(day.year - birth.year - ((day.month, day.day) < (birth.month, birth.day)))

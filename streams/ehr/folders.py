@@ -30,20 +30,27 @@ _COUNTS = {
 def event_files(source: Path) -> tuple[Standard, list[Path]]:
     """Those in a folder and below it, by name. Others, such as an export's log, are passed over."""
     found: dict[Standard, list[Path]] = {}
-    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-        hidden = path != source and any(part.startswith(".") for part in path.relative_to(source).parts)
-        if path.is_file() and not hidden:
-            with explained(path):
-                if standard := standard_of(path):
-                    found.setdefault(standard, []).append(path)
+    for path in _files_in(source):
+        with explained(path):
+            if standard := standard_of(path):
+                found.setdefault(standard, []).append(path)
     if len(found) != 1:
         what = (
             "both HL7 and FHIR; keep them apart"
             if found
-            else "no HL7 messages or FHIR resources; name a file"
+            else "no HL7 messages or FHIR resources; check the path"
         )
-        raise InputError(f"{source}: this folder holds {what}")
+        raise InputError(f"{source}: it holds {what}")
     return found.popitem()
+
+
+def _files_in(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    shown = (
+        each for each in source.rglob("*") if not any(p[0] == "." for p in each.relative_to(source).parts)
+    )
+    return sorted(filter(Path.is_file, shown))
 
 
 def batches_of(paths: Sequence[Path], plan: Plan) -> Iterator[tuple[Path, Batch]]:
@@ -70,6 +77,7 @@ class Export:
             raise InputError(f"{source}: {error}") from None
         self._collection = Collection(self.plan)
         self._read, self._files = 0, len(paths)
+        self._others = sorted({*_files_in(source)} - {*paths})
         self._ignored, self._reasons = Counter[str](), Counter[str]()
         self._examples: list[str] = []
         for path, batch in batches_of(paths, self.plan):
@@ -80,6 +88,8 @@ class Export:
             unit = "message" if standard == "hl7" else "line"
             for each in batch.refused[: _EXAMPLES - len(self._examples)]:
                 self._examples.append(f"{path.name}, {unit} {each.place}: {each.reason}")
+        if self._examples and purpose == "predict":  # A value that is lost would change a risk unseen.
+            raise InputError(f"{source}: {self._examples[0]}; mend or remove it")
         self.visits = self._collection.rows(named=purpose == "learn")
 
     def chunks(self, extra: Sequence[str] = ()) -> Iterator[Checked]:
@@ -99,6 +109,9 @@ class Export:
         unit = "messages" if self.plan.standard == "hl7" else "resources"
         title, counts = TITLES[self.plan.standard], self._collection.counts
         lines = [f"{self._read:>9,}  {title} {unit} in {self._files:,} file{'s' * (self._files > 1)}"]
+        if others := self._others:
+            names = ", ".join(each.name for each in others[:3]) + " and more" * (len(others) > 3)
+            lines.append(f"{len(others):>9,}  other files are passed over: {names}")
         lines += [f"{count:>9,}  ignored: each {reason}" for reason, count in self._ignored.most_common()]
         lines += [f"{count:>9,}  refused: {reason}" for reason, count in self._reasons.most_common(_EXAMPLES)]
         lines += [f"{counts[name]:>9,}  {text}" for name, text in _COUNTS.items() if counts[name]]

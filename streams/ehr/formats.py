@@ -26,7 +26,8 @@ REFUSED_ENDS: dict[Standard, str] = {"hl7": ".refused.hl7", "fhir": ".refused.nd
 BLOCK = 1 << 20
 
 _HL7 = re.compile(rb"(?:\A|[\r\n\x0b])[ \t]*(?:MSH|FHS|BHS)([^\w\s])[^\w\s]{2,5}?\1")
-_FHIR = re.compile(rb'(?s)\s*[{\[].*?"resourceType"\s*:\s*"[A-Z]')
+_JSON = re.compile(rb"(?m)^[ \t]*[{\[]")
+_RESOURCE = re.compile(rb'"resourceType"\s*:\s*"[A-Z]')
 _MESSAGE_START = re.compile(rb"\x0b|(?<=[\r\n\x1c])(?:\xef\xbb\xbf)?(?:MSH|FHS|BHS|BTS|FTS)[^\w\s]")
 _BATCH = (b"FHS", b"BHS", b"BTS", b"FTS")
 _LINE_OF_NDJSON = re.compile(rb"(?m)^\{.*\}\s*$")
@@ -57,7 +58,7 @@ def standard_of(path: Path, label: str = "") -> Standard | None:
             return standard
     with opened(path) as (stream, _):
         start = stream.read(_SNIFFED).removeprefix(codecs.BOM_UTF8)
-    if _FHIR.match(start):
+    if _JSON.search(start, 0, 1024) and _RESOURCE.search(start):
         is_row = label and re.match(
             rb'\s*\[?\s*\{[^{]*"%s"\s*:\s*[^\s{\[]' % re.escape(label.encode()), start
         )
@@ -131,7 +132,7 @@ def _resources(blocks: Iterator[Piece], path: Path) -> Iterator[Lines]:
         if by_line is None:
             start = block.removeprefix(codecs.BOM_UTF8).lstrip()
             by_line = path.name.endswith(REFUSED_ENDS["fhir"]) or bool(
-                start.startswith(b"{") and _LINE_OF_NDJSON.search(start, 0, _SNIFFED)
+                not start.startswith(b"[") and _LINE_OF_NDJSON.search(start, 0, _SNIFFED)
             )
             # A line of NDJSON may be longer than what was looked at, which a document's first never is.
             by_line |= start.startswith(b"{") and b"\n" not in start[:1024].rstrip()

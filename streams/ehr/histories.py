@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from wardmesh.streams.ehr.events import Cells, Event, Key, Result, Step, Visit
 
+Dated = TypeVar("Dated", Visit, Result)
 Reading = list[Result]
 """One measurement, and each correction of it."""
 
@@ -17,21 +19,21 @@ def in_order(versions: list[Event]) -> list[Event]:
     return sorted(versions, key=lambda each: (each.stamp, each.step if isinstance(each, Result) else 0))
 
 
-def known_by(versions: Sequence[Visit | Result], cutoff: float) -> list[int]:
-    """The places of those that had been recorded by then.
+def known_by(versions: Sequence[Dated], cutoff: float) -> list[Dated]:
+    """Those that had been recorded by then.
 
     A later version that claims no later time has kept the first one's date, so its stamp counts instead.
     """
-    places, claimed = [], -math.inf
-    for place, each in enumerate(versions):
+    found, claimed = [], -math.inf
+    for each in versions:
         known = math.inf if each.known is None else each.known
         if known <= claimed:
             known = max(claimed, math.inf if each.stamp is None else each.stamp)
         elif known < math.inf:
             claimed = known
         if known <= cutoff:
-            places.append(place)
-    return places
+            found.append(each)
+    return found
 
 
 def readings_of(versions: list[Event]) -> tuple[list[Reading], list[Reading]]:

@@ -1,5 +1,6 @@
 """Both standards' times, as seconds since 1970. Either may stop at the year, the month or the day."""
 
+import math
 import re
 from datetime import datetime, timedelta, timezone, tzinfo
 
@@ -39,12 +40,14 @@ def iso_time(text: str, zone: tzinfo | None, *, latest: bool = False) -> float:
 
 
 def birth(text: str) -> float | None:
-    """The start of that day in UTC, or the middle of a month or a year. None if it is unreadable."""
+    """The start of that day in UTC, or the middle of a month or a year. NaN if it is unreadable."""
+    if text in ("", '""'):
+        return None
     digits = text[:10].replace("-", "") if text[4:5] == "-" else text[:8]
     try:
         return _seconds(datetime.fromisoformat(f"{digits}{_MIDDLES.get(len(digits), '')}T00+00"))
     except ValueError:
-        return None
+        return math.nan
 
 
 def _of_date(year: str, month: str | None, day: str | None, zone: tzinfo | None, latest: bool) -> float:

@@ -20,6 +20,7 @@ import psutil
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from wardmesh.experiments.bench.costs.client import PATIENCE_S, ApiClient
+from wardmesh.experiments.bench.open_data import data_file
 from wardmesh.experiments.bench.workbench import Bench
 from wardmesh.experiments.faults.cluster import Cluster
 from wardmesh.experiments.faults.health_record import PATIENTS, Visit, exchange, visits
@@ -38,6 +39,7 @@ from wardmesh.streams.schema import Schema
 VISITS = 2_000
 CALLS = 300
 ISSUER = "https://ehr.example"
+_MIMIC = "mimic-iv-fhir-demo-2.1.0/fhir/MimicEncounterED.ndjson.gz"
 _SCHEMA = """
 name = "bench-ehr"
 label = "admitted"
@@ -70,7 +72,7 @@ otherwise = "0"
 
 
 def run(bench: Bench, count: int = VISITS) -> Section:
-    parts = bench.parts({"hl7": _hl7, "fhir": _fhir, "cds": _cds})
+    parts = bench.parts({"hl7": _hl7, "fhir": _fhir, "mimic": _mimic, "cds": _cds})
     made = list(visits(count, bench.options.seed))
     with tempfile.TemporaryDirectory() as scratch, Cluster(Path(scratch)) as cluster:
         return Section("The health record", [part(bench, cluster, made) for part in parts.values()])
@@ -117,18 +119,21 @@ def _syncs(folder: Path, count: int = 200) -> float:
 
 def _fhir(bench: Bench, cluster: Cluster, made: list[Visit]) -> Table:
     lines = [json.dumps(each).encode() + b"\n" for visit in made for each in visit.resources()]
-    if bench.options.data:
-        standard, paths = event_files(Path(bench.options.data))
-        if standard != "fhir":
-            raise InputError("--data: name a folder of FHIR NDJSON")
-        lines = [
-            each.content.strip() + b"\n" for path in paths for each in pieces(path, "fhir") if each.content
-        ]
+    return _reading(bench, cluster, "made-up", lines)
+
+
+def _mimic(bench: Bench, cluster: Cluster, _: list[Visit]) -> Table:
+    paths = event_files(data_file(_MIMIC).parent)[1]
+    lines = [each.content.strip() + b"\n" for path in paths for each in pieces(path, "fhir") if each.content]
+    return _reading(bench, cluster, "mimic", lines)
+
+
+def _reading(bench: Bench, cluster: Cluster, title: str, lines: list[bytes]) -> Table:
     path = cluster.root / "export.ndjson"
     path.write_bytes(b"".join(lines))
     times: dict[str, list[float]] = {}
     for number in range(bench.seeds):
-        setup = Setup.load(_node(cluster, f"fhir{number}").path)
+        setup = Setup.load(_node(cluster, f"{title}{number}").path)
         with setup.folder.open() as database:
             for name, job in _ways_to_read(path, setup, EventIntake(database, setup)).items():
                 began = time.process_time()
@@ -139,7 +144,9 @@ def _fhir(bench: Bench, cluster: Cluster, made: list[Visit]) -> Table:
         [name, len(lines) / min(each), plain / min(each)] for name, each in times.items()
     ]
     note = f"{len(lines):,} lines of {path.stat().st_size // len(lines)} bytes; the best of {bench.seeds}."
-    return Table("FHIR", ["From the same file", "Lines a CPU second", "Against json.loads"], rows, note)
+    return Table(
+        f"FHIR: {title}", ["From the same file", "Lines a CPU second", "Against json.loads"], rows, note
+    )
 
 
 def _ways_to_read(path: Path, setup: Setup, events: EventIntake) -> dict[str, Callable[[], object]]:

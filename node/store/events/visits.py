@@ -225,6 +225,9 @@ class Visits:
         """The visit stays due, and is next looked at among its new patient's events."""
         execute, names = self._database.execute, {**due.names, "new": patient}
         if self._setup.schema.patient:
+            ahead = "SELECT 1 FROM records WHERE seq = seen.seq AND NOT closed"
+            if self._database.value(f"SELECT 1 FROM {_RECORD} AND NOT EXISTS ({ahead})", names):
+                aliases.inherit(self._database, due.patient, patient)
             execute(
                 f"UPDATE OR FAIL records SET patient = :new WHERE seq IN (SELECT seq FROM {_RECORD})", names
             )

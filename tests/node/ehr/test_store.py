@@ -149,6 +149,15 @@ def test_a_merged_patient_has_one_budget_even_after_a_restore(make_ward, tmp_pat
     assert released(ward, (7, 7001), (8, 7002), (9, 7004)) == 1
 
 
+def test_a_visit_that_moves_after_its_release_is_charged_to_its_new_patient(make_ward):
+    ward = make_ward(privacy={"releases_per_patient": 1})
+    ward.hear(*ANN.messages())
+    ward.desk.database.execute("UPDATE records SET due = 0")
+    assert released(ward) == 1
+    ward.hear(replace(ANN, patient="7002").message("ADT^A45", 600, "MRG|7001"))
+    assert released(ward, (2, 7002), (3, 7003)) == 1
+
+
 def test_two_ids_in_one_release_cost_four_times_one(make_ward):
     ward = make_ward(privacy={"releases_per_patient": 3})
     database = ward.desk.database

@@ -1,12 +1,14 @@
 """A row is what was known at the prediction time, whichever standard told it."""
 
+import re
+import tomllib
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.streams.ehr.kit import ANN, BOB, bundle, mapped, rows
+from tests.streams.ehr.kit import ANN, BOB, EXAMPLES, bundle, mapped, rows
 from wardmesh.experiments.faults.health_record import PATIENTS, segment, stamp
 
 HEART = {"type": "codes", "groups": {"failure": ["428*", "I50*"]}}
@@ -209,6 +211,51 @@ def test_values_and_units(name, kind, value, unit, expected):
     result = segment("OBX", {1: 1, 2: kind, 3: f"L1^Local^99L^{name}^^LN", 5: value, 6: unit, 11: "F"})
     found = rows([ANN.message("ADT^A04", 0, result)], mapped(hl7={"columns": {}}))["501"]
     assert [found[each] for each in ("temperature", "heartrate", "acuity") if found[each]] == [expected]
+
+
+def test_a_birth_date_that_cannot_be_read_is_counted():
+    assert rows([ANN.person() | {"birthDate": "15.04.1960"}, ANN.encounter()])["501"]["age"] == "unreadable"
+
+
+def test_the_manuals_mapping():
+    block = re.findall(r"```toml\n(.*?)```", (EXAMPLES.parents[1] / "docs/ehr.md").read_text(), re.DOTALL)[0]
+    number = {"type": "number", "range": [0, 999]}
+    columns = {"lactate": number, "creatinine": number | {"unit": "umol/L"}, "history": HEART}
+    columns["arrival_mode"] = {"type": "category", "values": ["ambulance", "walk-in"]}
+
+    def result(code, value, unit, minutes):
+        return segment("OBX", {2: "NM", 3: code, 5: value, 6: unit, 14: stamp(ANN.at(minutes))})
+
+    lactates = [result("LAC^^99LAB", value, "", at) for at, value in enumerate((2, 4, 3))]
+    before = ANN.message("ORU^R01", -9000, result("2160-0", 1.5, "mg/dL", -9000), pv1={19: ""})
+    told = [
+        before,
+        ANN.message("ADT^A04", 9, segment("PV2", {38: "A"}), *lactates, result("LAC^^other", 9, "", 5)),
+    ]
+    found = rows(told, mapped(columns, **tomllib.loads(block)))["501"]
+    assert (found["lactate"], found["creatinine"], found["arrival_mode"]) == (4, 132.6, "ambulance")
+
+
+def test_fields_and_outcomes_in_fhir():
+    source = {"admitSource": {"coding": [{"code": "AMB", "display": "Ambulance"}]}}
+    race = {"url": "race", "extension": [{"url": "ombCategory", "valueCoding": {"code": "2106-3"}}]}
+    fields = {
+        "mode": "Encounter.hospitalization.admitSource",
+        "race": "Patient.extension(race).extension(ombCategory)",
+    }
+    columns = {name: {"type": "category", "values": ["ambulance", "2106-3"]} for name in fields}
+    when = {"1": [{"died": True, "within": "1d"}, {"diagnosis": "A41*"}]}
+    table = {"columns": {name: {"field": each} for name, each in fields.items()}}
+    schema = mapped(columns, fhir=table | {"outcomes": {"admitted": {"when": when, "otherwise": "0"}}})
+
+    def found(died, *more):
+        person = ANN.person() | {"extension": [race], "deceasedDateTime": ANN.at(died).isoformat()}
+        return rows([person, ANN.encounter() | {"hospitalization": source}, *more], schema)["501"]
+
+    assert (found(9)["mode"], found(9)["race"]) == ("ambulance", "2106-3")
+    assert [
+        each["admitted"] for each in (found(1600), found(1700), found(1700, condition(ANN, "A41.9", None)))
+    ] == ["1", "0", "1"]
 
 
 def test_references_of_every_form():

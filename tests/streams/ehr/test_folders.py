@@ -66,7 +66,7 @@ def test_each_form_of_file_is_read_and_can_lose_a_patient(tmp_path, name):
 
 
 def test_bad_lines_are_named_and_the_rest_is_read(tmp_path):
-    bad = [b'{"resourceType": "Obs\n', line({"resourceType": "Visit"}), b"[" * 10**5 + b"\n"]
+    bad = [b"# export\n", b'{"resourceType": "Obs\n', line({"resourceType": "Visit"}), b"[" * 10**5 + b"\n"]
     bad += [
         line(ANN.observation("pain", 1) | change) for change in ({"issued": "secret"}, {"code": "secret"})
     ]
@@ -74,7 +74,10 @@ def test_bad_lines_are_named_and_the_rest_is_read(tmp_path):
     (tmp_path / "log.ndjson").write_text('{"eventId": "kickoff"}\n')
     export = Export(tmp_path, mapped(), frozenset(), "learn")
     notes = "\n".join(export.notes())
-    assert len(export.visits) == 2 and notes.count("a.ndjson, line") == 5 and "secret" not in notes
+    assert len(export.visits) == 2 and notes.count("a.ndjson, line") == 6 and "secret" not in notes
+    assert "passed over: log.ndjson" in notes
+    with pytest.raises(InputError, match="line 1: it is not JSON"):
+        read_file(tmp_path, mapped(), purpose="predict")
 
 
 def test_slips(tmp_path):
