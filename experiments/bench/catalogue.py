@@ -84,8 +84,8 @@ BENCHMARKS = {
     "routes": Benchmark("costs.routes:run", "seeds", "A link through Squid and nginx, beside a direct one."),
     "ehr": Benchmark(
         "costs.ehr:run",
-        "seed seeds data only",
-        "Messages, resources and calls a second. Parts: hl7, fhir, cds.",
+        "seed seeds only",
+        "Messages, resources and calls a second. Parts: hl7, fhir, mimic, cds.",
     ),
     "faults": Benchmark(
         "faults.scenarios:run",

@@ -75,6 +75,8 @@ def follow_jump(database: Database, then: float, now: float, noticed: float = 0.
             )
         for table in _ARRIVALS:
             database.execute(f"UPDATE OR FAIL {table} SET arrived = arrived + :by WHERE {earlier}", jump)
+        unsettled = "settled IS NULL AND touched NOT BETWEEN :from AND :to"
+        database.execute(f"UPDATE OR FAIL visits SET touched = touched + :by WHERE {unsettled}", jump)
         if (last := facts.LAST_ARRIVAL.get(database)) and last > max(now, noticed):
             facts.LAST_ARRIVAL.set(database, last + now - then)
         if window := facts.AWAITING.get(database):

@@ -32,7 +32,8 @@ CREATE TABLE windows (entry INTEGER PRIMARY KEY, records INTEGER NOT NULL);  -- 
 CREATE TABLE counted (         -- patients in the noised counts that decide when a window closes
     entry INTEGER NOT NULL,    -- the ledger's next one when the window opened
     new INTEGER NOT NULL,      -- 0 for late labels, 1 for new patients, 2 for those at a deadline,
-                               -- 3 for a record in a joint window, and 4 for repeat visits in one
+                               -- 3 for a record in a joint window, and 4 for repeat visits in one;
+                               -- below 0 for a visit that was released as another patient's
     patient INTEGER NOT NULL,
     cost REAL NOT NULL,
     PRIMARY KEY (entry, new, patient)
