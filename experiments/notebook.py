@@ -16,6 +16,7 @@ from wardmesh.experiments.reports.rendering import as_html
 from wardmesh.experiments.reports.report import report, summary
 from wardmesh.experiments.results import MODELS, Results, curve_batches, evaluate
 from wardmesh.experiments.simulator import Simulator, Trace
+from wardmesh.experiments.validation import leaving_each_out
 from wardmesh.streams.export import to_frame
 from wardmesh.streams.schema import Schema
 
@@ -48,7 +49,7 @@ class Simulation:
     def save(self, out: str | Path) -> None:
         """Write the files that `wardmesh simulate --out` does."""
         with claim(Path(out), self.plan) as folder:
-            write_run(self.plan, self.traces, folder)
+            write_run(self.plan, self.traces, folder, self.results.left_out)
 
     def __repr__(self) -> str:
         return "\n".join([summary(self.results), *self.results.notes])
@@ -60,6 +61,7 @@ def simulate(
     *,
     sites: Mapping[str, Data] | None = None,
     test: Data | None = None,
+    leave_out: bool = False,
     **options: Any,
 ) -> Simulation:
     """Run a consortium in this process, and write nothing. `options` are the fields of `RunOptions`."""
@@ -67,8 +69,9 @@ def simulate(
     plan = make_plan(RunOptions(_path(schema), named, _path(test), _path(data), **options))
     predictions: dict[str, DataFrame] = {}
     with _one_thread():
+        left_out = leaving_each_out(plan) if leave_out else None
         traces = Simulator(plan, keep=curve_batches(plan.batches)).run()
-        results = evaluate(plan, traces, predictions=predictions.__setitem__)
+        results = evaluate(plan, traces, own=True, left_out=left_out, predictions=predictions.__setitem__)
     return Simulation(plan, traces, results, predictions)
 
 
