@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from wardmesh.models.case_mix import CaseMix
 from wardmesh.models.classifier import Model, State
 from wardmesh.models.privacy.ledger import Budget
 from wardmesh.models.privacy.mechanism import Mechanism, Noised, Repeats
@@ -282,6 +283,10 @@ class Strategy(ABC):
 
     def set_aside(self) -> Mapping[str, str]:
         """The peers whose stored release the schema now contradicts, each with what differs."""
+        return {}
+
+    def case_mixes(self) -> Mapping[str, CaseMix]:
+        """What each peer's release tells of its records, where the strategy can state the error of that."""
         return {}
 
     def sample(self, member: str, rows: int, rng: np.random.Generator) -> Records:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from pydantic import Field
 
+from wardmesh.models.case_mix import ALL_MEMBERS, CaseMix
 from wardmesh.models.classifier import Model, State
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.joint.messages import BODIES
@@ -37,7 +38,6 @@ from wardmesh.streams.schema import Schema
 
 _PEER = "peer:"  # the prefix of a stored release's key
 _JOINT, _CLAIM = "joint", "joint:"  # the same for the joint windows' totals, and a peer's word on them
-_ALL_MEMBERS = "all members"  # the joint release among the peers'; no member can have this name
 _DOUBTED = 0.25  # of the weight that the joint release's records would have if they were believed
 _STEP_VALUES = 1 << 20  # feature values in one Laplace step, which bounds its memory
 
@@ -130,9 +130,9 @@ class Replay(Strategy):
 
     def doubts_joint_model(self) -> bool:
         self._weigh_joint()
-        if not (joint := self._ensemble.peers.get(_ALL_MEMBERS)):
+        if not (joint := self._ensemble.peers.get(ALL_MEMBERS)):
             return False
-        return self._ensemble.belief(self._local, _ALL_MEMBERS) < _DOUBTED and joint.release.has_records
+        return self._ensemble.belief(self._local, ALL_MEMBERS) < _DOUBTED and joint.release.has_records
 
     def _keep_joint(self, history: History) -> Effects:
         self._joint.keep(history)
@@ -150,9 +150,9 @@ class Replay(Strategy):
         """Give the ensemble the newest joint release, once for however many peers have sent it."""
         if self._joint_due and self._settings.peers:
             if history := self._joint.history(len(self._members)):
-                self._ensemble.add(_ALL_MEMBERS, history.latest.others.release, max(1, history.members - 1))
-            elif _ALL_MEMBERS in self._ensemble.peers:
-                self._ensemble.remove(_ALL_MEMBERS)
+                self._ensemble.add(ALL_MEMBERS, history.latest.others.release, max(1, history.members - 1))
+            elif ALL_MEMBERS in self._ensemble.peers:
+                self._ensemble.remove(ALL_MEMBERS)
         self._joint_due = False
 
     def receive(self, message: Message) -> Effects:
@@ -178,7 +178,7 @@ class Replay(Strategy):
             self._unused[sender] = Fixed(release.body())
 
     def change_members(self, members: tuple[str, ...]) -> Effects:
-        for name in self._ensemble.peers.keys() - {*members, _ALL_MEMBERS}:
+        for name in self._ensemble.peers.keys() - {*members, ALL_MEMBERS}:
             self._ensemble.remove(name)
             self._stale = True
         for name in self._joint.claims.keys() - set(members):
@@ -208,7 +208,7 @@ class Replay(Strategy):
         """The joint release's is divided evenly, since masks hide each member's part of it."""
         self._weigh_joint()
         weights = dict.fromkeys(self._unused, 0.0) | self._ensemble.weights(self._local)
-        if (joint := weights.pop(_ALL_MEMBERS, None)) is None:
+        if (joint := weights.pop(ALL_MEMBERS, None)) is None:
             return weights
         peers = [name for name in self._members if name != self.context.name]
         return {name: weights.get(name, 0.0) + joint / len(peers) for name in peers}
@@ -226,9 +226,19 @@ class Replay(Strategy):
         drawn = release.generator.sample(rows, rng)
         return Records(translate(drawn.values, release.encoding.schema, self.context.schema), drawn.labels)
 
+    def case_mixes(self) -> Mapping[str, CaseMix]:
+        releases = {name: peer.release for name, peer in self._ensemble.peers.items() if name != ALL_MEMBERS}
+        if history := self._joint.history(len(self._members)):
+            releases[ALL_MEMBERS] = history.latest.totals.release
+        return {
+            name: release.visits.case_mix(release.shares)
+            for name, release in releases.items()
+            if release.visits and release.has_records
+        }
+
     def state(self) -> dict[str, State]:
         peers = self._ensemble.peers.items()
-        releases = self._unused | {name: peer.state for name, peer in peers if name != _ALL_MEMBERS}
+        releases = self._unused | {name: peer.state for name, peer in peers if name != ALL_MEMBERS}
         own = {RELEASED: self._builder.state(), "local": self._local.state(), "mesh": self._ensemble.state()}
         if joint := self._joint.state():
             own[_JOINT] = joint
