@@ -25,6 +25,7 @@ from wardmesh.models.strategy import Message
 
 TRIES = 3
 """In one period: the attempts at a scheduled window, and the windows that one member's backfills may call."""
+_LATECOMERS = 1 / 6  # of a deadline: the wait for members that are down, in case they are just starting
 
 
 @dataclass(frozen=True)
@@ -236,8 +237,10 @@ class Participant:
         deadlines = self._waited("partners", bool(partners), now) / rules.deadline
         if partners:
             # Peers that are alive have one deadline to get ready, and then each framer has one.
+            absent = rules.roster.keys() - partners.keys()
+            grace = 0.0 if not absent else _LATECOMERS if absent.isdisjoint(alive) else 1.0
             turn = sorted(partners, key=partners.__getitem__).index(rules.name)
-            if deadlines >= turn + (not partners.keys() >= set(alive) & rules.roster.keys()):
+            if deadlines >= turn + grace:
                 self._send(Plan(colluders=colluders, partners=dict(sorted(partners.items()))))
 
     def _join(self) -> bool:
