@@ -108,7 +108,8 @@ class VisitSource(EventSource):
         state = node.live.sources.get("hl7") if standard == "hl7" else None
         found = known["last"] > self._started or now > self._started + PATIENCE_S
         until = now if state and not state.problem and found else known["until"]
-        return Horizon(until, calm and not await node.call(self._files_coming, now))
+        calm = calm and not await node.call(self._files_coming, now)
+        return Horizon(until, calm, whole=calm and abs(now - known["filed"]) > PATIENCE_S)
 
     def _files_coming(self, now: float) -> bool:
         inbox = self.receiving.inbox.waiting

@@ -109,7 +109,7 @@ class EventIntake:
                 self._store(batch, plan, None, now())
             for name, some in refused:
                 quarantine_messages(self.setup.folder.path, name, standard, some)
-            self._hear(standard, until=now(), last=now(), stirred=now())
+            self._hear(standard, until=now(), last=now(), stirred=now(), filed=now())
         self._journal()
         unit = "HL7 messages" if standard == "hl7" else "FHIR resources"
         return FileReceipt(refused=sum(len(some) for _, some in refused), read=read, unit=unit)

@@ -16,13 +16,17 @@ class Heard(TypedDict):
     """When something last came."""
     stirred: float
     """When a file, or a message of a backlog, last came."""
+    filed: float
+    """When a file did."""
     partial: bool
     """Part of a poll is stored, and the rest is not."""
     cursor: dict[str, Any]
 
 
 def heard(standard: Standard) -> Fact[Heard]:
-    return Fact(f"heard {standard}", Heard(until=0.0, last=None, stirred=0.0, partial=False, cursor={}))
+    return Fact(
+        f"heard {standard}", Heard(until=0.0, last=None, stirred=0.0, filed=0.0, partial=False, cursor={})
+    )
 
 
 class EventSummary(BaseModel):
