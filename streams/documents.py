@@ -24,6 +24,10 @@ class Document(BaseModel):
 
 D = TypeVar("D", bound=BaseModel)
 MAX_NAME = 200
+Listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+"""One value may stand for a list of it."""
+Spelt = Annotated[str, BeforeValidator(lambda given: int(given) if isinstance(given, bool) else given)]
+"""A value as text, where true is 1."""
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from wardmesh.node.serving import Answer, Effect
-from wardmesh.streams.ehr.assembly import Row
+from wardmesh.streams.ehr.assembly import VisitRow
 from wardmesh.streams.ehr.fhir.assessment import Resource, outcome_titles
 from wardmesh.streams.schema import Number, Schema
 
 LONGEST_SUMMARY = 139
 
 
-def card(answer: Answer, schema: Schema, row: Row, assessment: Resource, refused: int) -> dict[str, Any]:
+def card(answer: Answer, schema: Schema, row: VisitRow, assessment: Resource, refused: int) -> dict[str, Any]:
     """Its suggestion lets the clinician file `assessment` in the chart."""
     [prediction], titles = answer.predictions, outcome_titles(schema)
     shown, early = prediction.explained_class, assessment["status"] != "final"
@@ -34,7 +34,7 @@ def card(answer: Answer, schema: Schema, row: Row, assessment: Resource, refused
     }
 
 
-def _details(answer: Answer, schema: Schema, row: Row, early: bool, refused: int) -> Iterator[str]:
+def _details(answer: Answer, schema: Schema, row: VisitRow, early: bool, refused: int) -> Iterator[str]:
     [prediction], minutes = answer.predictions, (row.cutoff - row.arrived) / 60
     if early:
         yield f"From what is recorded so far. The model is made for {minutes:g} minutes after arrival."

@@ -22,15 +22,15 @@ from wardmesh.node.web.cards import card
 from wardmesh.node.web.context import AppContext
 from wardmesh.node.web.guard import CDS, Rate, refusal
 from wardmesh.node.web.records import SMALL_BYTES, json_body
-from wardmesh.streams.ehr.assembly import Row, cells_for_schema
-from wardmesh.streams.ehr.batches import Batch
+from wardmesh.streams.ehr.assembly import VisitRow, cells_for_schema
+from wardmesh.streams.ehr.batches import EventBatch
 from wardmesh.streams.ehr.collection import Collection
 from wardmesh.streams.ehr.fhir.assessment import Resource, reference, risk_assessment
-from wardmesh.streams.ehr.fhir.callers import Callers, Refused
+from wardmesh.streams.ehr.fhir.callers import Callers, Unauthorized
 from wardmesh.streams.ehr.fhir.client import FHIR_JSON, Server
 from wardmesh.streams.ehr.fhir.prefetch import Gathered, templates
 from wardmesh.streams.ehr.fhir.reading import FhirReader
-from wardmesh.streams.ehr.plan import Plan, plan_for
+from wardmesh.streams.ehr.plan import EventPlan, plan_for
 from wardmesh.streams.errors import InputError
 
 HOOKS = ("patient-view", "encounter-start")
@@ -88,7 +88,7 @@ class _Predictor:
 
 
 def _assess(
-    served: Served, plan: Plan, row: Row, subject: Resource, visit: Resource
+    served: Served, plan: EventPlan, row: VisitRow, subject: Resource, visit: Resource
 ) -> tuple[Answer, Resource]:
     answer, schema = served.unmapped.answer([cells_for_schema(row, plan)], EFFECTS), served.version.schema
     chances = list(answer.predictions[0].probabilities.values())
@@ -121,7 +121,7 @@ def add_ehr_routes(app: FastAPI, context: AppContext, predicting: Histogram, one
         try:
             audience = f"{settings.url.rstrip('/')}{CDS}/{hook}"
             issuer = await callers.check(request.headers.get("authorization", ""), audience)
-        except Refused as refused:
+        except Unauthorized as refused:
             return refusal(401, str(refused), {"WWW-Authenticate": 'Bearer error="invalid_token"'})
         finally:
             context.node.live.report("cds", ". ".join(callers.problems.values()) or None)
@@ -163,7 +163,7 @@ def _add_fhir_routes(
         return served
 
     def of_resources(body: bytes, served: Served) -> list[Resource]:
-        reader, batch = predictor.reader(), Batch()
+        reader, batch = predictor.reader(), EventBatch()
         batch.add_json(reader, body.removeprefix(b"\xef\xbb\xbf"), 0)
         if batch.refused:
             raise HTTPException(400, f"a resource is refused: {batch.refused[0].reason}")

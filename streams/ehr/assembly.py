@@ -17,8 +17,8 @@ from datetime import UTC, datetime
 
 from wardmesh.streams.ehr.cells import UNREADABLE
 from wardmesh.streams.ehr.events import Cell, Cells, Event, Key, Panel, Patient, Result, Step, Visit
-from wardmesh.streams.ehr.histories import Reading, Stay, in_order, known_by, readings_of, stay_of
-from wardmesh.streams.ehr.plan import Plan, Source
+from wardmesh.streams.ehr.histories import Measurement, Stay, in_order, known_by, readings_of, stay_of
+from wardmesh.streams.ehr.plan import ColumnSource, EventPlan
 from wardmesh.streams.mapping.events import Condition
 from wardmesh.streams.schema import Codes, Text
 
@@ -27,7 +27,7 @@ SHIFTED_S = 2 * 86400.0
 
 
 @dataclass
-class Row:
+class VisitRow:
     arrived: float
     cutoff: float
     """The prediction time."""
@@ -48,9 +48,9 @@ class Chart:
         self._visits: dict[Key, list[Event]] = {}
         self._patients: list[Patient] = []
         self._panels: dict[Key, tuple[str, ...]] = {}
-        self._observations: list[Reading] = []
-        self._diagnoses: list[Reading] = []
-        self._withdrawn: list[Reading] = []
+        self._observations: list[Measurement] = []
+        self._diagnoses: list[Measurement] = []
+        self._withdrawn: list[Measurement] = []
         for item, versions in items.items():
             self._add(item, in_order(versions))
         absorbed = self._absorb()
@@ -90,7 +90,7 @@ class Chart:
                 absorbed = (absorbed | {each.absorbs}) - {each.item}
         return absorbed
 
-    def visits(self, plan: Plan) -> list[Key]:
+    def visits(self, plan: EventPlan) -> list[Key]:
         """Those that the plan selects and that stand, by arrival."""
         stays = {key: stay for key, stay in self._standing(plan) if stay.selected}
         return sorted(stays, key=lambda key: stays[key].arrived or 0)
@@ -99,12 +99,12 @@ class Chart:
         """Whether the patient's number is known, or is known not to exist."""
         return self.stays[visit].last.named or bool(self._patients) or len(self._persons) > 1
 
-    def row(self, visit: Key, plan: Plan) -> Row | None:
+    def row(self, visit: Key, plan: EventPlan) -> VisitRow | None:
         """None if nothing of the visit was known at its prediction time."""
         stay = self.stays[visit]
         if stay.arrived is None:
             return None
-        row = Row(stay.arrived, stay.arrived + plan.timing.predict_after)
+        row = VisitRow(stay.arrived, stay.arrived + plan.timing.predict_after)
         then, observed = self._as_known(visit, row.cutoff), self._observed(visit, row, plan)
         if then is None and not observed:
             return None
@@ -123,7 +123,7 @@ class Chart:
                 row.cells[source.name] = self._derive(source, visit, row, plan)
         return row
 
-    def outcomes(self, visit: Key, plan: Plan) -> dict[str, str | None]:
+    def outcomes(self, visit: Key, plan: EventPlan) -> dict[str, str | None]:
         """Each outcome's class as things stand. It holds once its `wait` has passed since the end."""
         found: dict[str, str | None] = {}
         for name, outcome in plan.outcomes.items() if self.stays[visit].ended is not None else ():
@@ -140,7 +140,7 @@ class Chart:
         foreign = (each for each in self._observations if not self._belongs(each[-1], visit))
         return any(each.row == visit for reading in (*self._withdrawn, *foreign) for each in reading)
 
-    def _standing(self, plan: Plan, scope: str = "") -> Iterator[tuple[Key, Stay]]:
+    def _standing(self, plan: EventPlan, scope: str = "") -> Iterator[tuple[Key, Stay]]:
         for key, stay in self.stays.items():
             if stay.last.standard == plan.standard and not stay.cancelled and _agree(scope, stay.last.scope):
                 yield key, stay
@@ -158,7 +158,7 @@ class Chart:
         same = _agree(self.stays[visit].last.scope, result.scope)
         return same and result.person in self._persons and result.visit not in self.moved
 
-    def _observed(self, visit: Key, row: Row, plan: Plan) -> dict[str, list[Result]]:
+    def _observed(self, visit: Key, row: VisitRow, plan: EventPlan) -> dict[str, list[Result]]:
         """For each column, the version of each reading that stood at the prediction time, oldest first."""
         start, end = (
             bisect_left(self._times, row.arrived - plan.lookback),
@@ -181,7 +181,7 @@ class Chart:
                         found.setdefault(name, []).append(known[-1])
         return found
 
-    def _pick(self, source: Source, found: list[Result], visit: Key, row: Row) -> Cell:
+    def _pick(self, source: ColumnSource, found: list[Result], visit: Key, row: VisitRow) -> Cell:
         name, start = source.name, row.arrived - source.within
         found = [each for each in found if each.visit == visit or _time([each]) >= start]
         if source.panels:
@@ -198,7 +198,7 @@ class Chart:
     def _panels_of(self, result: Result) -> list[str]:
         return [*result.panels, *(code for each in result.parents for code in self._panels.get(each, ()))]
 
-    def _derive(self, source: Source, visit: Key, row: Row, plan: Plan) -> Cell:
+    def _derive(self, source: ColumnSource, visit: Key, row: VisitRow, plan: EventPlan) -> Cell:
         if source.derived == "arrival_hour":
             return float(datetime.fromtimestamp(row.arrived, plan.zone).hour)
         prior = self._prior(visit, row, source.within, plan) - {visit}
@@ -219,7 +219,7 @@ class Chart:
                 flags.update(found if isinstance(found := then.cells.get(source.name), list) else ())
         return sorted(flags)
 
-    def _prior(self, visit: Key, row: Row, within: float, plan: Plan) -> set[Key]:
+    def _prior(self, visit: Key, row: VisitRow, within: float, plan: EventPlan) -> set[Key]:
         """The visits that were over by the arrival, and known to be by the prediction time."""
         found = set()
         for key, stay in self._standing(plan, self.stays[visit].last.scope):
@@ -229,7 +229,7 @@ class Chart:
                     found.add(key)
         return found
 
-    def _holds(self, condition: Condition, visit: Key, plan: Plan) -> bool:
+    def _holds(self, condition: Condition, visit: Key, plan: EventPlan) -> bool:
         stay = self.stays[visit]
         if condition.field:
             return condition.key in stay.ever if condition.ever else stay.cells.get(condition.key) is True
@@ -247,7 +247,7 @@ class Chart:
         return any(each is not None and start <= each <= end for each in times)
 
 
-def cells_for_schema(row: Row, plan: Plan) -> dict[str, object]:
+def cells_for_schema(row: VisitRow, plan: EventPlan) -> dict[str, object]:
     """Under the schema's names, with each list as its flags."""
     cells: dict[str, object] = {}
     for source in plan.sources:
@@ -272,12 +272,12 @@ def _agree(scope: str, other: str) -> bool:
     return not (scope and other) or scope == other
 
 
-def _time(reading: Reading) -> float:
+def _time(reading: Measurement) -> float:
     first = reading[0]
     return first.time if first.time is not None else math.inf if first.known is None else first.known
 
 
-def _age(source: Source, born: float, arrived: float, plan: Plan) -> Cell:
+def _age(source: ColumnSource, born: float, arrived: float, plan: EventPlan) -> Cell:
     """In completed years, or else exactly in the column's unit. `born` is that day's start in UTC."""
     if math.isnan(born):
         return UNREADABLE

@@ -15,7 +15,7 @@ from wardmesh.streams.ehr.fhir.reading import FhirReader
 from wardmesh.streams.ehr.formats import MAX_RESOURCE_BYTES, Lines, Piece, downloaded_lines, lines_of, pieces
 from wardmesh.streams.ehr.hl7.message import MAX_MESSAGE_BYTES
 from wardmesh.streams.ehr.hl7.reading import Hl7Reader, Received
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.plan import EventPlan
 from wardmesh.streams.errors import InputError
 
 BATCH = 5_000
@@ -32,7 +32,7 @@ class Refused(NamedTuple):
 
 
 @dataclass
-class Batch:
+class EventBatch:
     events: list[Event] = field(default_factory=list)
     refused: list[Refused] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)
@@ -71,11 +71,11 @@ class Batch:
                 self.events += outcome
 
 
-def batches_of_stream(file: IO[bytes], reader: FhirReader) -> Iterator[Batch]:
+def batches_of_stream(file: IO[bytes], reader: FhirReader) -> Iterator[EventBatch]:
     return _resources(downloaded_lines(file), reader)
 
 
-def read_batches(path: Path, plan: Plan) -> Iterator[Batch]:
+def read_batches(path: Path, plan: EventPlan) -> Iterator[EventBatch]:
     """At least one."""
     if plan.standard == "hl7":
         source = _messages(pieces(path, "hl7"), Hl7Reader(plan))
@@ -90,19 +90,19 @@ def read_batches(path: Path, plan: Plan) -> Iterator[Batch]:
         yield batch
 
 
-def _messages(found: Iterator[Piece], reader: Hl7Reader) -> Iterator[Batch]:
-    batch = Batch()
+def _messages(found: Iterator[Piece], reader: Hl7Reader) -> Iterator[EventBatch]:
+    batch = EventBatch()
     for place, piece in enumerate((each for each in found if not each.is_filler), 1):
         batch.add_message(reader.read(piece.content), piece.content, place)
         if batch.read >= BATCH:
             batch.progress = piece.progress
             yield batch
-            batch = Batch()
+            batch = EventBatch()
     yield batch
 
 
-def _resources(found: Iterator[Lines], reader: FhirReader) -> Iterator[Batch]:
-    batch, place = Batch(), 0
+def _resources(found: Iterator[Lines], reader: FhirReader) -> Iterator[EventBatch]:
+    batch, place = EventBatch(), 0
     for lines, progress in found:
         for line in lines:
             place += 1
@@ -114,7 +114,7 @@ def _resources(found: Iterator[Lines], reader: FhirReader) -> Iterator[Batch]:
         if batch.read >= BATCH:
             batch.progress = progress
             yield batch
-            batch = Batch()
+            batch = EventBatch()
     yield batch
 
 

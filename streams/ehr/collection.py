@@ -5,28 +5,28 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from wardmesh.streams.ehr.assembly import Chart, Row, cells_for_schema, has_passed
+from wardmesh.streams.ehr.assembly import Chart, VisitRow, cells_for_schema, has_passed
 from wardmesh.streams.ehr.events import Event, Key, Merge, Patient, Result, Visit
 from wardmesh.streams.ehr.fhir.assessment import Resource, reference
 from wardmesh.streams.ehr.histories import Stay
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.plan import EventPlan
 
 
 @dataclass(frozen=True)
 class Assembled:
     stay: Stay
-    row: Row
+    row: VisitRow
     id: str
     patient: str
     outcomes: dict[str, str | None]
     """Those that have settled."""
 
-    def cells(self, plan: Plan) -> dict[str, object]:
+    def cells(self, plan: EventPlan) -> dict[str, object]:
         names = {plan.schema.id: self.id, plan.schema.patient: self.patient}
         keys = {name: cell for name, cell in names.items() if name}
         return {**keys, **cells_for_schema(self.row, plan), **self.outcomes}
 
-    def references(self, plan: Plan) -> tuple[Resource, Resource]:
+    def references(self, plan: EventPlan) -> tuple[Resource, Resource]:
         """To its patient and to its encounter."""
         last = self.stay.last
         visit = str(last.item) if plan.standard == "fhir" else self.id
@@ -34,7 +34,7 @@ class Assembled:
 
 
 class Collection:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: EventPlan) -> None:
         self.plan = plan
         self.counts: Counter[str] = Counter()
         """What `rows` has met: visits by their fate, and values."""
@@ -72,7 +72,7 @@ class Collection:
 
     def _rows(
         self, patient: Key, chart: Chart, named: bool
-    ) -> Iterator[tuple[Key, Stay, Row, dict[str, str | None]]]:
+    ) -> Iterator[tuple[Key, Stay, VisitRow, dict[str, str | None]]]:
         plan, visits, heard = self.plan, chart.visits(self.plan), time.time()
         cancelled = sum(each.cancelled for each in chart.stays.values())
         self.counts.update(cancelled=cancelled, unselected=len(chart.stays) - len(visits) - cancelled)

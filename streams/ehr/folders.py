@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wardmesh.streams.checked import Checked, Purpose
-from wardmesh.streams.ehr.batches import Batch, read_batches
+from wardmesh.streams.ehr.batches import EventBatch, read_batches
 from wardmesh.streams.ehr.collection import Collection
 from wardmesh.streams.ehr.formats import standard_of
-from wardmesh.streams.ehr.plan import TITLES, Plan, plan_for
+from wardmesh.streams.ehr.plan import TITLES, EventPlan, plan_for
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.formats.faults import explained
 from wardmesh.streams.mapping.events import Standard
@@ -53,7 +53,7 @@ def _files_in(source: Path) -> list[Path]:
     return sorted(filter(Path.is_file, shown))
 
 
-def batches_of(paths: Sequence[Path], plan: Plan) -> Iterator[tuple[Path, Batch]]:
+def batches_of(paths: Sequence[Path], plan: EventPlan) -> Iterator[tuple[Path, EventBatch]]:
     """Each batch's `progress` is that of all the files."""
     sizes = [max(1, path.stat().st_size) for path in paths]
     done, whole = 0, sum(sizes)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from wardmesh.streams.ehr.events import Cells, Event, Key, Result, Step, Visit
 
 Dated = TypeVar("Dated", Visit, Result)
-Reading = list[Result]
+Measurement = list[Result]
 """One measurement, and each correction of it."""
 
 
@@ -36,10 +36,10 @@ def known_by(versions: Sequence[Dated], cutoff: float) -> list[Dated]:
     return found
 
 
-def readings_of(versions: list[Event]) -> tuple[list[Reading], list[Reading]]:
+def readings_of(versions: list[Event]) -> tuple[list[Measurement], list[Measurement]]:
     """Those that stand, and those that were withdrawn."""
-    standing: dict[tuple[float | None, Key | None], Reading] = {}
-    withdrawn: list[Reading] = []
+    standing: dict[tuple[float | None, Key | None], Measurement] = {}
+    withdrawn: list[Measurement] = []
     for each in versions:
         if not isinstance(each, Result):
             withdrawn += standing.values()

@@ -39,7 +39,7 @@ _SEXES = [("F", "female"), ("M", "male"), ("O", "other"), ("U", "unknown")]
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ColumnSource:
     """One column, and where it is found."""
 
     name: str
@@ -66,7 +66,7 @@ class Source:
         return cell
 
 
-class Plan:
+class EventPlan:
     """Raises ValueError if the mapping does not fit."""
 
     def __init__(self, schema: Schema, standard: Standard) -> None:
@@ -89,7 +89,7 @@ class Plan:
         self._diagnosed += [(each.name, each.reader.groups) for each in self.derived("prior_diagnoses")]
         self._diagnosed += [(each.key, _groups(each)) for each in conditions if each.diagnosis]
         self.reads_diagnoses = bool(self._diagnosed)
-        self.by_code: dict[str, list[tuple[str, Source]]] = {}
+        self.by_code: dict[str, list[tuple[str, ColumnSource]]] = {}
         """The columns of each observation's code, each with the system that it asks for, if any."""
         for source in self.sources:
             for system, _, code in (each.rpartition("|") for each in source.codes):
@@ -100,10 +100,10 @@ class Plan:
         """The same for a visit or a diagnosis."""
         self.wait = max((each.wait for each in self.outcomes.values()), default=0.0)
 
-    def derived(self, kind: Derived) -> list[Source]:
+    def derived(self, kind: Derived) -> list[ColumnSource]:
         return [each for each in self.sources if each.derived == kind]
 
-    def observed(self, codings: Iterable[Coding]) -> list[Source]:
+    def observed(self, codings: Iterable[Coding]) -> list[ColumnSource]:
         """The columns that an observation with these codes is read into."""
         return [
             source
@@ -131,7 +131,7 @@ class Plan:
         if learning and not self.schema.id:
             raise InputError("a visit's outcome follows its row, so the schema needs an `id` column")
 
-    def _sources(self) -> Iterable[Source]:
+    def _sources(self) -> Iterable[ColumnSource]:
         recorded, table = self.schema.recorded, f"{self.standard}.columns"
         for name in self.mapping.columns.keys() - recorded.keys():
             near = "".join(f"; did you mean {each!r}?" for each in get_close_matches(name, recorded, n=1))
@@ -143,7 +143,7 @@ class Plan:
                 raise ValueError(f"{table}.{name}: {error}") from None
             yield from filter(None, [source])
 
-    def _source(self, name: str, column: Written, entry: EventColumn) -> Source | None:
+    def _source(self, name: str, column: Written, entry: EventColumn) -> ColumnSource | None:
         codes, derived = entry.code, entry.derived
         if not (codes or derived or entry.field):
             codes, derived = default_codes(name), default_derivation(name)
@@ -180,7 +180,7 @@ class Plan:
         pick = entry.pick or self.mapping.pick
         pick = "last" if pick in ("min", "max") and not isinstance(column, Number) else pick
         within, wanted = entry.within or 0.0, frozenset(panels or () if codes else ())
-        return Source(name, column, reader, codes, entry.field, derived, pick, wanted, within)
+        return ColumnSource(name, column, reader, codes, entry.field, derived, pick, wanted, within)
 
     def _check_field(self, field: str) -> None:
         if not _FIELDS[self.standard].fullmatch(field):
@@ -208,14 +208,14 @@ def _groups(condition: Condition) -> CodeGroups:
         raise ValueError("outcomes: write each `diagnosis` as I50.9, I50* or I60-I69") from None
 
 
-def plan_for(schema: Schema, standard: Standard, absent: frozenset[str], *, learning: bool) -> Plan:
+def plan_for(schema: Schema, standard: Standard, absent: frozenset[str], *, learning: bool) -> EventPlan:
     if not getattr(schema.mapping, standard):
         raise InputError(
             f"{TITLES[standard]} needs a mapping with a table [{standard}]; start from "
             f"examples/ehr/{standard}.toml"
         )
     try:
-        plan = Plan(schema, standard)
+        plan = EventPlan(schema, standard)
     except ValueError as error:  # An older model may lack a column that the mapping has since gained.
         raise InputError(f"the mapping: {error}") from None
     plan.require(absent, learning=learning)

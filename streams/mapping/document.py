@@ -6,17 +6,15 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from wardmesh.streams.documents import Document, Name
+from wardmesh.streams.documents import Document, Listed, Name, Spelt
 from wardmesh.streams.mapping.events import FhirMapping, Hl7Mapping, Standard, Timing
 from wardmesh.streams.mapping.units import Conversion, conversion
 
 MAX_SOURCES = 500
 MAX_VALUES = 100_000
 
-_Listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 _Heading = Annotated[str, Field(min_length=1, max_length=5_000)]
 """REDCap's exports with labels have a whole question over each column."""
-_Value = Annotated[str, BeforeValidator(lambda given: int(given) if isinstance(given, bool) else given)]
 
 
 class Spelling(Document):
@@ -45,13 +43,13 @@ class Spelling(Document):
 class ColumnMapping(Document):
     """How one column is read. The steps apply in this order."""
 
-    sources: Annotated[tuple[_Heading, ...], _Listed] = Field((), alias="from", max_length=MAX_SOURCES)
+    sources: Annotated[tuple[_Heading, ...], Listed] = Field((), alias="from", max_length=MAX_SOURCES)
     """The cells of several are joined."""
     part: int | None = Field(None, ge=1, le=100)
     separator: str = Field("/", min_length=1, max_length=10)
-    missing: Annotated[tuple[str, ...], _Listed] = Field((), max_length=MAX_VALUES)
+    missing: Annotated[tuple[str, ...], Listed] = Field((), max_length=MAX_VALUES)
     """Besides the spellings that hold for every column."""
-    values: dict[str, _Value] = Field(default_factory=dict, max_length=MAX_VALUES)
+    values: dict[str, Spelt] = Field(default_factory=dict, max_length=MAX_VALUES)
     factor: float | None = Field(None, ge=1e-20, le=1e20)
     unit: Name | None = None
     icd: Literal[9, 10] | None = None

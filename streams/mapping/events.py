@@ -4,17 +4,15 @@ from functools import cached_property
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from wardmesh.streams.documents import Document, Duration, Name
+from wardmesh.streams.documents import Document, Duration, Listed, Name, Spelt
 
 Standard = Literal["hl7", "fhir"]
 Pick = Literal["first", "last", "min", "max"]
 Derived = Literal["age", "sex", "arrival_hour", "diagnoses", "prior_diagnoses", "prior_visits"]
 
-_Listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
-_Names = Annotated[tuple[Name, ...], _Listed, Field(max_length=5_000)]
-_Value = Annotated[str, BeforeValidator(lambda given: int(given) if isinstance(given, bool) else given)]
+_Names = Annotated[tuple[Name, ...], Listed, Field(max_length=5_000)]
 
 
 class Timing(Document):
@@ -50,7 +48,7 @@ class EventColumn(Document):
     """How far before arrival it looks."""
     part: int | None = Field(None, ge=1, le=100)
     missing: _Names = ()
-    values: dict[str, _Value] = Field(default_factory=dict, max_length=100_000)
+    values: dict[str, Spelt] = Field(default_factory=dict, max_length=100_000)
     unit: Name | None = None
     """Of values that state none, and the one that `factor` converts from."""
     factor: float | None = Field(None, ge=1e-20, le=1e20)
@@ -93,7 +91,7 @@ class Condition(Document):
 
 
 class Outcome(Document):
-    when: dict[Name, Annotated[tuple[Condition, ...], _Listed]] = Field(min_length=1)
+    when: dict[Name, Annotated[tuple[Condition, ...], Listed]] = Field(min_length=1)
     """The class is the first of which any condition holds."""
     otherwise: Name | None = None
     settle: Duration = 7200.0

@@ -61,9 +61,9 @@ def fitted(schema: Schema, mapping: HospitalMapping) -> Schema:
                 )
     for standard in mapping.standards:
         # It loads Arrow, which most commands can do without.
-        from wardmesh.streams.ehr.plan import Plan
+        from wardmesh.streams.ehr.plan import EventPlan
 
-        Plan(mapped, standard)
+        EventPlan(mapped, standard)
     return mapped
 
 

@@ -32,7 +32,7 @@ from wardmesh.node.setup.configuration import Setup
 from wardmesh.node.store.events.intake import EventIntake
 from wardmesh.streams.ehr.folders import Export, batches_of, event_files
 from wardmesh.streams.ehr.formats import pieces
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.plan import EventPlan
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.schema import Schema
 
@@ -156,7 +156,7 @@ def _ways_to_read(path: Path, setup: Setup, events: EventIntake) -> dict[str, Ca
 
     return {
         "json.loads": loads,
-        "Read into events": lambda: deque(batches_of([path], Plan(setup.schema, "fhir")), 0),
+        "Read into events": lambda: deque(batches_of([path], EventPlan(setup.schema, "fhir")), 0),
         "And assembled, as by `check`": lambda: list(
             Export(path, setup.schema, frozenset(), "learn").chunks()
         ),

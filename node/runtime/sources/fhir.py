@@ -16,7 +16,7 @@ from wardmesh.streams.sources.listing import printable
 
 if TYPE_CHECKING:
     from wardmesh.node.store.events.intake import EventIntake
-    from wardmesh.streams.ehr.batches import Batch
+    from wardmesh.streams.ehr.batches import EventBatch
     from wardmesh.streams.ehr.fhir.client import Server
 
 EXAMINE_S = 20.0
@@ -87,7 +87,7 @@ def connect(setup: Setup, *, timeout: float | None = None) -> "Server":
 async def poll(server: "Server", events: "EventIntake", call: Call) -> float:
     """Store all that has changed, and return up to when that is. The cursor moves only at the end."""
     from wardmesh.streams.ehr.events import Visit
-    from wardmesh.streams.ehr.fhir.polling import Poll
+    from wardmesh.streams.ehr.fhir.polling import FhirPoll
     from wardmesh.streams.ehr.fhir.reading import FhirReader, Watch
 
     settings, setup, began = server.settings, events.setup, time.time()
@@ -99,10 +99,12 @@ async def poll(server: "Server", events: "EventIntake", call: Call) -> float:
     )
     watch = Watch(cursor["first"], cursor["until"]) if not whole else None
     reader = FhirReader(await call(events.plan, "fhir"), watch)
-    current = Poll(server, reader, None if whole else cursor["until"] - settings.overlap, setup.folder.path)
+    current = FhirPoll(
+        server, reader, None if whole else cursor["until"] - settings.overlap, setup.folder.path
+    )
     patients: set[str] = set()
 
-    async def store(batches: "AsyncIterator[Batch]") -> None:
+    async def store(batches: "AsyncIterator[EventBatch]") -> None:
         async for batch in batches:
             persons = (str(each.person) for each in batch.events if isinstance(each, Visit) and each.selected)
             patients.update(each for each in persons if each.startswith("Patient/"))

@@ -41,7 +41,7 @@ class Hl7Source(EventSource):
         return f"the mapping fits, and the node can listen on {how}"
 
     async def run(self) -> None:
-        from wardmesh.streams.ehr.hl7.mllp import Listener, tls_of
+        from wardmesh.streams.ehr.hl7.mllp import MllpListener, tls_of
 
         setup = self.receiving.setup
         assert setup.config.hl7
@@ -50,7 +50,7 @@ class Hl7Source(EventSource):
         await self.events()
         while True:
             try:
-                await Listener(self._answer).serve(settings.address, tls, lambda: self.report(None))
+                await MllpListener(self._answer).serve(settings.address, tls, lambda: self.report(None))
             except OSError as error:  # Another program on the port raises an alarm, and learning goes on.
                 self.report(f"no messages come: {_unbound(settings.listen, error)}")
             await asyncio.sleep(RETRY_S)

@@ -16,11 +16,11 @@ from wardmesh.node.store.events.visits import Horizon, Visits
 from wardmesh.node.store.intake.imports import Receipt, SubmissionReceipt
 from wardmesh.node.store.pseudonyms import Pseudonyms
 from wardmesh.node.store.sharing import journal
-from wardmesh.streams.ehr.assembly import Row
-from wardmesh.streams.ehr.batches import Batch, Refused
+from wardmesh.streams.ehr.assembly import VisitRow
+from wardmesh.streams.ehr.batches import EventBatch, Refused
 from wardmesh.streams.ehr.folders import batches_of, event_files
 from wardmesh.streams.ehr.hl7.reading import Hl7Reader, Received
-from wardmesh.streams.ehr.plan import Plan, plan_for
+from wardmesh.streams.ehr.plan import EventPlan, plan_for
 from wardmesh.streams.mapping.events import Standard
 from wardmesh.streams.parsing.cells import identifier
 from wardmesh.streams.sources.quarantine import quarantine_messages
@@ -48,17 +48,17 @@ class EventIntake:
         self._database, self.setup = database, setup
         self._log = EventLog(database, Pseudonyms(setup.folder.secret()))
         self._visits = Visits(database, setup, self._log)
-        self._plans: dict[Standard, Plan] = {}
+        self._plans: dict[Standard, EventPlan] = {}
         self._unscrubbed = False
 
-    def plan(self, standard: Standard) -> Plan:
+    def plan(self, standard: Standard) -> EventPlan:
         if standard not in self._plans:
             self._plans[standard] = plan_for(self.setup.schema, standard, self.setup.absent, learning=True)
         return self._plans[standard]
 
     def store_messages(self, messages: Sequence[bytes], now: float) -> list[Received]:
         """Returns once the sound ones are on disk, and the others in quarantine."""
-        plan, batch = self.plan("hl7"), Batch()
+        plan, batch = self.plan("hl7"), EventBatch()
         received = list(map(Hl7Reader(plan).read, messages))
         for each, content in zip(received, messages, strict=True):
             batch.add_message(each, content, 0)
@@ -69,7 +69,7 @@ class EventIntake:
         self._journal()
         return received
 
-    def store_polled(self, batch: Batch, now: float) -> None:
+    def store_polled(self, batch: EventBatch, now: float) -> None:
         """No visit is assembled from part of a poll, so none is until `end_poll`."""
         with self._database.transaction():
             self._store(batch, self.plan("fhir"), "fhir", now)
@@ -151,7 +151,7 @@ class EventIntake:
         if self._unscrubbed:
             self._unscrubbed = not self._database.try_scrub()
 
-    def _store(self, batch: Batch, plan: Plan, name: str | None, now: float) -> None:
+    def _store(self, batch: EventBatch, plan: EventPlan, name: str | None, now: float) -> None:
         """`name` is that of a live source, whose refused messages go to quarantine at once."""
         standard = plan.standard
         if name:
@@ -173,7 +173,7 @@ class EventIntake:
             journal.reconcile(self._database, self.setup.folder)
 
 
-def open_rows(database: Database, setup: Setup, visit: str, patient: str) -> list[tuple[Plan, Row]]:
+def open_rows(database: Database, setup: Setup, visit: str, patient: str) -> list[tuple[EventPlan, VisitRow]]:
     """The rows, as known so far, of this patient's open visits that have this id."""
     pseudonyms, found = Pseudonyms(setup.folder.secret()), []
     [record], [item], [person] = (

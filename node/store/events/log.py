@@ -12,7 +12,7 @@ from wardmesh.node.store.database import Database
 from wardmesh.node.store.pseudonyms import Pseudonyms
 from wardmesh.streams.ehr.assembly import Chart
 from wardmesh.streams.ehr.events import AnyEvent, Event, Key, Merge, Patient, Result, Visit
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.plan import EventPlan
 
 DAY = 86400.0
 UNCLAIMED_S = 2 * DAY
@@ -63,7 +63,7 @@ class EventLog:
         self.merged = 0
         """How many merges the journal has yet to be given."""
 
-    def add(self, events: Sequence[Event], plan: Plan, now: float, *, keep_patients: bool) -> list[int]:
+    def add(self, events: Sequence[Event], plan: EventPlan, now: float, *, keep_patients: bool) -> list[int]:
         """Changes `events`. Returns the visits that have turned out to be a forgotten patient's."""
         database = self._database
         self._hash(events)
@@ -110,7 +110,9 @@ class EventLog:
         )
         return self._drop_forgotten(given) if forgotten.anyone(database) else []
 
-    def discard(self, chart: StoredChart, visit: int, used: Sequence[Result], plan: Plan, now: float) -> None:
+    def discard(
+        self, chart: StoredChart, visit: int, used: Sequence[Result], plan: EventPlan, now: float
+    ) -> None:
         """Delete a settled visit's values, and keep what could change its outcome or withdraw its row."""
         lasting = {each.name for each in plan.sources if each.within}
         in_row, arrived = set(map(id, used)), chart.stays[visit].arrived or 0
@@ -205,7 +207,7 @@ class EventLog:
 class _Keeping:
     """For how long an event is kept from now, if no open visit holds it longer."""
 
-    def __init__(self, plan: Plan, now: float, keep_patients: bool) -> None:
+    def __init__(self, plan: EventPlan, now: float, keep_patients: bool) -> None:
         self._plan, self._now, self._patients = plan, now, PATIENT_S if keep_patients else UNCLAIMED_S
 
     def __call__(self, event: Event) -> float:

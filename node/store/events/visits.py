@@ -21,7 +21,7 @@ from wardmesh.node.store.intake.imports import SubmissionReceipt
 from wardmesh.node.store.intake.intake import Intake
 from wardmesh.node.store.pseudonyms import Pseudonyms
 from wardmesh.streams.ehr.assembly import cells_for_schema, has_passed
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.plan import EventPlan
 from wardmesh.streams.parsing.validation import check_rows
 
 PATIENCE_S = 3600.0
@@ -79,7 +79,7 @@ class Visits:
         self.intake = _RowIntake(database, setup)
         self._counts = Counter[str]()
 
-    def due(self, plan: Plan, horizon: Horizon, now: float) -> list[_Due]:
+    def due(self, plan: EventPlan, horizon: Horizon, now: float) -> list[_Due]:
         """Those of some patients."""
         waited = now if horizon.whole else now - PATIENCE_S
         which = (
@@ -101,7 +101,7 @@ class Visits:
         return [_Due(*row) for row in rows]
 
     def settle(
-        self, due: list[_Due], plan: Plan, horizon: Horizon, now: float, *, history: bool
+        self, due: list[_Due], plan: EventPlan, horizon: Horizon, now: float, *, history: bool
     ) -> SubmissionReceipt | None:
         """Store the rows and outcomes that are ready. None if there is nothing new."""
         rows, chart, patient, self._counts = [], None, None, Counter()
@@ -147,7 +147,7 @@ class Visits:
         self._database.count(visits_expired=expired.rowcount)
 
     def _look(
-        self, due: _Due, chart: StoredChart, plan: Plan, horizon: Horizon, now: float
+        self, due: _Due, chart: StoredChart, plan: EventPlan, horizon: Horizon, now: float
     ) -> dict[str, object] | None:
         """Move the visit on, and return the cells to store, if any."""
         stay, record = (
@@ -175,7 +175,7 @@ class Visits:
         return None
 
     def _open(
-        self, due: _Due, chart: StoredChart, plan: Plan, horizon: Horizon, now: float
+        self, due: _Due, chart: StoredChart, plan: EventPlan, horizon: Horizon, now: float
     ) -> dict[str, object] | None:
         row, (outcomes, wake) = chart.row(due.visit, plan), self._outcomes(due, chart, plan, horizon)
         if row is None or not chart.is_named(due.visit):
@@ -204,7 +204,7 @@ class Visits:
         return cells
 
     def _outcomes(
-        self, due: _Due, chart: StoredChart, plan: Plan, horizon: Horizon
+        self, due: _Due, chart: StoredChart, plan: EventPlan, horizon: Horizon
     ) -> tuple[dict[str, object], float | None]:
         """Those that are known, and when the next one will be."""
         stay, known, waits = chart.stays[due.visit], dict[str, object](), []

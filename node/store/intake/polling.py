@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from wardmesh.node.store import aliases
 from wardmesh.node.store.database import Database
 from wardmesh.node.store.intake.matching import Conflicts
 from wardmesh.node.store.pseudonyms import Pseudonyms
@@ -127,10 +128,9 @@ class Poll:
             if forgotten:
                 execute("UPDATE latest SET barred = 2, digest = 0 WHERE key = ?", (key,))
                 continue
-            execute(
-                f"UPDATE records SET patient = ?3 WHERE seq IN (SELECT seq FROM {theirs})", (key, old, new)
-            )
-            execute(f"UPDATE seen SET patient = ?3 WHERE key IN (SELECT key FROM {theirs})", (key, old, new))
+            move = key, aliases.root(self._database, old), aliases.root(self._database, new)
+            execute(f"UPDATE records SET patient = ?3 WHERE seq IN (SELECT seq FROM {theirs})", move)
+            execute(f"UPDATE seen SET patient = ?3 WHERE key IN (SELECT key FROM {theirs})", move)
             execute("DELETE FROM polled WHERE key = ? AND patient = ?", (key, old))
         execute("DELETE FROM records WHERE patient IN forgotten")
         execute("UPDATE seen SET label = NULL, digest = NULL, parts = NULL WHERE patient IN forgotten")

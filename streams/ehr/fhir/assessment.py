@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from wardmesh.streams.ehr.assembly import Row, has_passed
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.assembly import VisitRow, has_passed
+from wardmesh.streams.ehr.plan import EventPlan
 from wardmesh.streams.schema import Schema
 
 SYSTEM = "urn:wardmesh:risk-assessment"
@@ -15,7 +15,7 @@ SCALE = "probabilityDecimal is a percentage, from 0 to 100."
 Resource = dict[str, Any]
 
 
-def reference(kind: str, name: str, plan: Plan) -> Resource:
+def reference(kind: str, name: str, plan: EventPlan) -> Resource:
     """To a resource if its id is known, and else by the number that the row has."""
     if name.startswith(f"{kind}/"):
         return {"reference": name}
@@ -35,7 +35,7 @@ def outcome_titles(schema: Schema) -> dict[str, str]:
 def risk_assessment(
     subject: Resource,
     encounter: Resource,
-    row: Row,
+    row: VisitRow,
     probabilities: Sequence[float],
     schema: Schema,
     model: int,

@@ -24,7 +24,7 @@ FETCH_S = 3.0
 _MOST_KEY_BYTES = 1 << 20
 
 
-class Refused(Exception):
+class Unauthorized(Exception):
     """The text is for the caller."""
 
 
@@ -74,7 +74,7 @@ class Callers:
         """Why an issuer's keys could not be had."""
 
     async def check(self, authorization: str, audience: str) -> str:
-        """Returns the issuer, or raises `Refused`."""
+        """Returns the issuer, or raises `Unauthorized`."""
         scheme, _, token = authorization.partition(" ")
         try:
             header, claims = (
@@ -84,20 +84,20 @@ class Callers:
         except (jwt.PyJWTError, RecursionError):
             header, claims = {}, {}
         if scheme.lower() != "bearer" or not claims:
-            raise Refused("send `Authorization: Bearer` with a JWT that the health record has signed")
+            raise Unauthorized("send `Authorization: Bearer` with a JWT that the health record has signed")
         if not (isinstance(issuer := claims.get("iss"), str) and issuer in self._callers):
-            raise Refused("the token's `iss` is not among the node's callers")
+            raise Unauthorized("the token's `iss` is not among the node's callers")
         if header.get("alg") not in ALGORITHMS:
-            raise Refused("sign the token with a private key, as by ES384 or RS384")
+            raise Unauthorized("sign the token with a private key, as by ES384 or RS384")
         key = await self._key(issuer, header.get("kid"))
         try:
             # A caller's clock may be ahead, and `exp` bounds a token's life without `iat`.
             options = {"require": ["exp", "jti"], "verify_iat": False}
             claims = jwt.decode(token, key.key, [header["alg"]], options, audience=audience)  # type: ignore[arg-type]
         except jwt.InvalidAudienceError:
-            raise Refused(f"the token's `aud` must be {audience}") from None
+            raise Unauthorized(f"the token's `aud` must be {audience}") from None
         except (jwt.PyJWTError, TypeError, ValueError, OverflowError) as error:
-            raise Refused(f"the token is not valid ({type(error).__name__})") from None
+            raise Unauthorized(f"the token is not valid ({type(error).__name__})") from None
         self._use((issuer, claims["jti"]), float(claims["exp"]))
         return issuer
 
@@ -117,15 +117,15 @@ class Callers:
         for each in keys:
             if each.key_id == name or (name is None and len(keys) == 1):
                 return each
-        raise Refused("the node has no key of this issuer with the token's `kid`")
+        raise Unauthorized("the node has no key of this issuer with the token's `kid`")
 
     def _use(self, token: tuple[str, str], expires: float) -> None:
         now = time.time()
         while self._expiries and self._expiries[0][0] < now:
             self._used.discard(heapq.heappop(self._expiries)[1])
         if expires > now + LONGEST_LIFE_S:
-            raise Refused("the token's `exp` is more than a day ahead")
+            raise Unauthorized("the token's `exp` is more than a day ahead")
         if token in self._used:
-            raise Refused("the token's `jti` has been used before; sign a new token for each call")
+            raise Unauthorized("the token's `jti` has been used before; sign a new token for each call")
         self._used.add(token)
         heapq.heappush(self._expiries, (expires, token))

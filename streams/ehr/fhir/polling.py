@@ -14,11 +14,11 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from wardmesh.streams.ehr.batches import Batch, batches_of_stream
+from wardmesh.streams.ehr.batches import EventBatch, batches_of_stream
 from wardmesh.streams.ehr.fhir import elements
 from wardmesh.streams.ehr.fhir.client import Reply, Server, ServerError
 from wardmesh.streams.ehr.fhir.reading import FhirReader
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.plan import EventPlan
 from wardmesh.streams.ehr.times import iso_time
 
 PAGE = 500
@@ -33,7 +33,7 @@ _GONE = (404, 410)
 _UNSUPPORTED = (400, 403, 404, 405, 422, 501)
 
 
-def filters(plan: Plan, kind: str) -> dict[str, str]:
+def filters(plan: EventPlan, kind: str) -> dict[str, str]:
     """The search parameters that leave out what the mapping does not read."""
     codes = {"Observation": plan.by_code, "Procedure": plan.panels}.get(kind, ())
     escaped = (code.translate({ord(mark): f"\\{mark}" for mark in "\\,|$"}) for code in sorted(codes))
@@ -66,7 +66,7 @@ async def pages(server: Server, step: str, url: httpx.URL) -> AsyncIterator[Repl
         following = server.follow(reply, bundle.next, step) if bundle.next else None
 
 
-class Poll:
+class FhirPoll:
     """`since` is on the server's clock, and None reads everything."""
 
     def __init__(self, server: Server, reader: FhirReader, since: float | None, folder: Path) -> None:
@@ -80,7 +80,7 @@ class Poll:
         self.incomplete = False
         """The server has said that it left something out."""
 
-    async def search(self) -> AsyncIterator[Batch]:
+    async def search(self) -> AsyncIterator[EventBatch]:
         server = self._server
         for kind in self._reader.types:
             changed = {"_lastUpdated": f"gt{self._since}"} if self._since else {}
@@ -98,7 +98,7 @@ class Poll:
                 if error.status not in _UNSUPPORTED:
                     raise
 
-    async def patients(self, references: Iterable[str]) -> AsyncIterator[Batch]:
+    async def patients(self, references: Iterable[str]) -> AsyncIterator[EventBatch]:
         """One who has not changed comes in no poll, though they have a new visit."""
         for reference in references:
             name = quote(reference.removeprefix("Patient/"), safe="")
@@ -114,7 +114,7 @@ class Poll:
 
     async def export(
         self, job: Mapping[str, Any] | None, started: Callable[[dict[str, Any] | None], Awaitable[None]]
-    ) -> AsyncIterator[Batch]:
+    ) -> AsyncIterator[EventBatch]:
         """`started` is given what `job` must be for a node that restarts to go on with the same export."""
         if job is None:
             await started(job := await self._kick_off())
@@ -175,7 +175,7 @@ class Poll:
             pause = min(2 * pause, most)
         return reply
 
-    async def _files(self, reply: Reply, manifest: dict[str, Any]) -> AsyncIterator[Batch]:
+    async def _files(self, reply: Reply, manifest: dict[str, Any]) -> AsyncIterator[EventBatch]:
         try:
             # Some servers stamp the end of the job, so the start of it counts if that is earlier.
             self.until = min(self.until, iso_time(manifest["transactionTime"], UTC))
@@ -199,8 +199,8 @@ class Poll:
                     while batch := await asyncio.to_thread(following):
                         yield batch
 
-    async def _read(self, reply: Reply) -> Batch:
-        batch = Batch()
+    async def _read(self, reply: Reply) -> EventBatch:
+        batch = EventBatch()
         await asyncio.to_thread(batch.add_json, self._reader, reply.content, 1)
         return batch
 

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 from msgspec import Raw
 
-from wardmesh.streams.ehr.batches import Batch
+from wardmesh.streams.ehr.batches import EventBatch
 from wardmesh.streams.ehr.collection import Assembled, Collection
 from wardmesh.streams.ehr.events import Event, Result
 from wardmesh.streams.ehr.fhir import elements
@@ -87,7 +87,7 @@ class Gathered:
         if content == b"null":
             self._whole.add(key)
             return
-        batch = Batch()
+        batch = EventBatch()
         batch.add_json(self._reader, content, 0)
         try:
             bundle = msgspec.json.decode(content, type=elements.Bundle)

@@ -30,7 +30,7 @@ from wardmesh.streams.ehr.events import (
 )
 from wardmesh.streams.ehr.fhir import elements
 from wardmesh.streams.ehr.fhir.references import literal, person_of
-from wardmesh.streams.ehr.plan import FHIR_STEP, Plan
+from wardmesh.streams.ehr.plan import FHIR_STEP, EventPlan
 from wardmesh.streams.ehr.times import birth, iso_time
 from wardmesh.streams.mapping.events import FhirMapping
 from wardmesh.streams.parsing.cells import identifier
@@ -74,7 +74,7 @@ class _Memo(dict[str, T]):
 
 
 class FhirReader:
-    def __init__(self, plan: Plan, watch: Watch | None = None) -> None:
+    def __init__(self, plan: EventPlan, watch: Watch | None = None) -> None:
         assert isinstance(plan.mapping, FhirMapping)
         self.plan, self._mapping, self._watch, self._zone = plan, plan.mapping, watch, plan.zone
         self._system = plan.mapping.patient_system

@@ -71,7 +71,7 @@ def tls_of(settings: Hl7Settings, folder: Path) -> ssl.SSLContext | None:
     return context
 
 
-class Listener:
+class MllpListener:
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
         self._connections: dict[asyncio.StreamWriter, None] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from wardmesh.streams.ehr.cells import Coding
 from wardmesh.streams.ehr.events import Cells, Event, Merge, Patient, Result, Step, Visit
 from wardmesh.streams.ehr.hl7.message import ERASED, MAX_MESSAGE_BYTES, Code, Fault, Message, Segment
-from wardmesh.streams.ehr.plan import HL7_FIELD, Plan
+from wardmesh.streams.ehr.plan import HL7_FIELD, EventPlan
 from wardmesh.streams.ehr.times import birth, hl7_offset, hl7_time
 from wardmesh.streams.mapping.events import Hl7Mapping
 from wardmesh.streams.parsing.cells import identifier
@@ -60,7 +60,7 @@ class Received:
 
 
 class Hl7Reader:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: EventPlan) -> None:
         assert isinstance(plan.mapping, Hl7Mapping)
         self.plan, self.mapping = plan, plan.mapping
 
@@ -101,7 +101,7 @@ def _number(repetitions: list[str], message: Message, authority: str | None) -> 
 
 
 class _Reading:
-    def __init__(self, message: Message, plan: Plan, mapping: Hl7Mapping) -> None:
+    def __init__(self, message: Message, plan: EventPlan, mapping: Hl7Mapping) -> None:
         self._message, self._plan, self._mapping, header = message, plan, mapping, message.header
         self._type, self._trigger = header.get(9).upper(), header.get(9, 2).upper()
         for number, what in ((9, "the message type"), (10, "the control id")):

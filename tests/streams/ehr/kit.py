@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from wardmesh.experiments.faults.health_record import PATIENTS, SIGNS, VISITS, Visit
-from wardmesh.streams.ehr.batches import Batch
+from wardmesh.streams.ehr.batches import EventBatch
 from wardmesh.streams.ehr.collection import Collection
 from wardmesh.streams.ehr.fhir.reading import FhirReader
 from wardmesh.streams.ehr.hl7.reading import Hl7Reader
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.plan import EventPlan
 from wardmesh.streams.mapping.document import HospitalMapping
 from wardmesh.streams.mapping.fitting import fitted
 from wardmesh.streams.schema import Schema
@@ -45,8 +45,8 @@ def mapped(columns=None, **tables):
 
 def rows(given, schema=None):
     """Of messages or of resources, by id."""
-    is_hl7, batch = isinstance(given[0], bytes), Batch()
-    plan = Plan(schema or mapped(), "hl7" if is_hl7 else "fhir")
+    is_hl7, batch = isinstance(given[0], bytes), EventBatch()
+    plan = EventPlan(schema or mapped(), "hl7" if is_hl7 else "fhir")
     reader = Hl7Reader(plan) if is_hl7 else FhirReader(plan)
     for each in given:
         batch.add_message(reader.read(each), each, 0) if is_hl7 else batch.add_json(reader, line(each), 0)

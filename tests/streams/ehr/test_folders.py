@@ -12,17 +12,17 @@ from hypothesis import strategies as st
 from tests.node.cluster import wardmesh
 from tests.streams.ehr.kit import ANN, BOB, EXAMPLES, NUMBERS, SCHEMA, bundle, line, mapped, numbers, triage
 from wardmesh.streams import erasure
-from wardmesh.streams.ehr.batches import Batch
+from wardmesh.streams.ehr.batches import EventBatch
 from wardmesh.streams.ehr.collection import Collection
 from wardmesh.streams.ehr.fhir.reading import FhirReader
 from wardmesh.streams.ehr.folders import Export
 from wardmesh.streams.ehr.hl7.mllp import framed
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.plan import EventPlan
 from wardmesh.streams.errors import InputError
 from wardmesh.streams.files import read_file
 from wardmesh.streams.parsing.validation import check_frame
 
-READER = FhirReader(Plan(mapped(), "fhir"))
+READER = FhirReader(EventPlan(mapped(), "fhir"))
 MESSAGES = [*ANN.messages(), *BOB.messages()]
 RESOURCES = [*ANN.resources(), *BOB.resources()][::-1]
 FORMS = {
@@ -112,7 +112,7 @@ def test_a_damaged_resource_is_refused_or_read_and_never_raises(which, random, j
     parent = resources[which]
     while isinstance(parent[key := random.choice(list(parent))], dict) and random.random() < 0.7:
         parent = parent[key]
-    parent[key], batch, collection = junk, Batch(), Collection(READER.plan)
+    parent[key], batch, collection = junk, EventBatch(), Collection(READER.plan)
     batch.add_json(READER, line(bundle(resources)), 1)
     collection.add(batch.events)
     assert batch.read == 5 and len([each.cells(READER.plan) for each in collection.rows()]) <= 1

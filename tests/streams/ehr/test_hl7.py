@@ -11,9 +11,9 @@ from wardmesh.streams.ehr.hl7.acknowledgement import acknowledgements
 from wardmesh.streams.ehr.hl7.message import MAX_MESSAGE_BYTES
 from wardmesh.streams.ehr.hl7.mllp import Frames, framed
 from wardmesh.streams.ehr.hl7.reading import Hl7Reader
-from wardmesh.streams.ehr.plan import Plan
+from wardmesh.streams.ehr.plan import EventPlan
 
-READER = Hl7Reader(Plan(mapped(hl7={"processing": ["P", "T", "D"]}), "hl7"))
+READER = Hl7Reader(EventPlan(mapped(hl7={"processing": ["P", "T", "D"]}), "hl7"))
 OPEN, RESULTS, _ = ANN.messages()
 
 
