@@ -305,11 +305,12 @@ class OpenWindow:
         return self._of(Reveal)
 
     def _may_come(self, names: Iterable[str]) -> set[str]:
-        return set(names).difference(self._gone, self.position.faulty)
+        return set(names).difference(self._gone)
 
     def _worth_waiting(self, missing: Iterable[str]) -> bool:
         """For partners without whom the step can go on."""
-        return self._waited < 1 and not self._may_come(missing).isdisjoint(self._alive)
+        awaited = self._may_come(missing).difference(self.position.faulty)
+        return self._waited < 1 and not awaited.isdisjoint(self._alive)
 
     def _wait(self, hopeful: bool, missing: Collection[str], otherwise: str = "") -> None:
         self.waiting_for = frozenset(missing)
