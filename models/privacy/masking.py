@@ -1,6 +1,6 @@
 """Pairwise masking (Bonawitz et al., CCS 2017): members learn a sum and none of its terms.
 
-    masked_i = plain_i + PRG(seed_i) + sum over j of ±PRG(X25519(key_i, key_j))
+    masked_i = plain_i + PRG(seed_i) + sum over j of ±PRG(X25519(key_i, key_j), i, j)
 
 The sign is + where i < j, so the pairs' masks cancel in the sum. To remove the rest, the members rebuild from
 their shares a contributor's `seed`, or the `key` of a partner that did not contribute. They never rebuild
@@ -106,7 +106,9 @@ def _pair_masks(name: str, key: bytes, partners: Mapping[str, bytes], like: NDAr
     masks = np.zeros_like(like)
     for partner, secret in shared_secrets(key, partners).items():
         if partner != name:
-            masks += _stream(secret, like) if name < partner else -_stream(secret, like)
+            # Without the names, a member who copied another's public key could make two masks cancel.
+            stream = _stream(secret + " ".join(sorted((name, partner))).encode(), like)
+            masks += stream if name < partner else -stream
     return masks
 
 

@@ -11,6 +11,7 @@ from tests.node.web.ward import SCHEMA
 from wardmesh.experiments.faults.partners import Partners
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.joint.messages import BODIES, Framed, Plan, Reveal, Share, Vote
+from wardmesh.models.privacy import masking, shamir
 from wardmesh.models.privacy.joint import NoiseShare, Thresholds
 from wardmesh.models.privacy.ledger import Budget
 from wardmesh.models.privacy.mechanism import UNIT
@@ -69,6 +70,13 @@ def test_sums_that_are_scaled_down_move_by_no_more_than_was_paid_for():
         row = np.trunc(row * UNIT / np.linalg.norm(row)).astype(np.int64)
         ours, theirs = (NoiseShare(1, 4, lambda s, _: s, 0.49).measure(s, 1, 1) for s in (sums, sums + row))
         assert 0.69 * UNIT < np.linalg.norm(ours - theirs) <= 0.7 * UNIT
+
+
+def test_a_member_that_copies_a_public_key_cancels_no_mask():
+    key, seed, honest = shamir.new_secret(), shamir.new_secret(), masking.public_key(shamir.new_secret())
+    plain = np.zeros(8, np.uint64)
+    masked, alone = (masking.mask(plain, "b", key, seed, keys) for keys in ({"a": honest, "c": honest}, {}))
+    assert (masked != alone).all()
 
 
 def test_masks_hide_each_share_and_cancel_in_the_total():
