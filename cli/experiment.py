@@ -105,7 +105,13 @@ def _progress_display(plan: "Plan", mesh: "Launched") -> Iterator["Watcher"]:
 
 @app.command()
 @with_run_options
-def simulate(options: "RunOptions", out: Out = None) -> None:
+def simulate(
+    options: "RunOptions",
+    out: Out = None,
+    leave_out: Annotated[
+        bool, Option("--leave-out", help="Also run without each hospital in turn, and score its patients.")
+    ] = False,
+) -> None:
     """Run a whole consortium in one process, with no network.
 
     With no data named, it takes the built-in synthetic cohort.
@@ -116,13 +122,18 @@ def simulate(options: "RunOptions", out: Out = None) -> None:
     from wardmesh.experiments.reports.report import summary
     from wardmesh.experiments.results import curve_batches
     from wardmesh.experiments.simulator import Simulator
+    from wardmesh.experiments.validation import leaving_each_out
 
     plan = make_plan(options)
     simulator = Simulator(plan, keep=curve_batches(plan.batches))
     with claim(out, plan) as folder:
         _print_notes(plan.notes)
+        left_out = None
+        if leave_out:
+            with progress("Hospitals left out", len(plan.sites)) as advance:
+                left_out = leaving_each_out(plan, advance)
         with progress("Batches", plan.batches) as advance:
             traces = simulator.run(advance)
-        results = write_run(plan, traces, folder)
+        results = write_run(plan, traces, folder, left_out)
     _print_notes(results.notes[len(plan.notes) :])
     print(f"{summary(results)}\n\nReport: {folder / 'report.html'}")
