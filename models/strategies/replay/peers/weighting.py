@@ -24,7 +24,7 @@ from wardmesh.models.strategies.replay.local.memory import MainEffects
 from wardmesh.models.strategies.replay.peers.evidence import Evidence, PeerLikelihood, caps
 from wardmesh.models.strategies.replay.release.readings import Reading
 
-_CAP_MEDIANS, _LEAST_CAP = 2, 1000  # a peer counts as so many median members at most, or so many records
+CAP_MEDIANS, LEAST_CAP = 2, 1000  # a peer counts as so many median members at most, or so many records
 _TRACKED_RECORDS = 12_000  # over which a track record fades by a factor of e
 _PRIOR_CURVATURE = 4.0  # of a prior that advice is right, in log likelihood
 _TRUST_MARGIN = 1.3  # advice that is nearly right is taken whole, which gains 0.001 in AUROC
@@ -78,7 +78,7 @@ class Consensus:
         readings = evidence.panel.readings
         claimed = readings[-1].worth.max(axis=1)
         # The cap rests on the median, which no minority can move.
-        cap = caps(evidence.panel.peers, claimed, _CAP_MEDIANS, ours.records).clip(_LEAST_CAP)
+        cap = caps(evidence.panel.peers, claimed, CAP_MEDIANS, ours.records).clip(LEAST_CAP)
         readings = [each * np.minimum(1, cap / claimed)[:, None] for each in readings]
         reading = _longest_unchanged(evidence, readings)
         credibility = _credibility(ours, evidence, reading)

@@ -1,0 +1,1 @@
+"""`wardmesh plan`: what joining is likely to gain, from public figures alone."""
