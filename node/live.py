@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from wardmesh.node.setup.configuration import Setup
 from wardmesh.node.setup.folder import Folder
+from wardmesh.node.setup.joint import agreed
 from wardmesh.node.store.database import StorageError
 from wardmesh.protocol.identity.roster import Card
 from wardmesh.streams.durable import replacing
@@ -26,6 +27,7 @@ class About(BaseModel):
     strategy: str
     settings: dict[str, Any]
     release_every: float
+    joint_noise: bool = False
     columns: Schema
 
     @classmethod
@@ -37,6 +39,7 @@ class About(BaseModel):
             strategy=setup.consortium.strategy,
             settings=setup.consortium.settings,
             release_every=setup.config.windows.release_every,
+            joint_noise=agreed(setup),
             columns=Schema(**shared),
         )
 
@@ -47,7 +50,7 @@ class About(BaseModel):
             return [f"its description cannot be read; it runs wardmesh {str(theirs.get('software'))[:20]!r}"]
         found = [
             f"{key} is {getattr(self, key)!r} here and {getattr(other, key)!r} there"
-            for key in ("software", "consortium", "strategy", "settings", "release_every")
+            for key in ("software", "consortium", "strategy", "settings", "release_every", "joint_noise")
             if getattr(self, key) != getattr(other, key)
         ]
         found += [f"schema: {conflict}" for conflict in self.columns.conflicts(other.columns)]
