@@ -4,16 +4,18 @@ import json
 import re
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 from urllib.parse import quote, unquote
 
 from pydantic import model_validator
 
 from wardmesh.protocol.errors import SetupError
-from wardmesh.protocol.mesh import Proxy
 from wardmesh.protocol.names import Address
 from wardmesh.streams.documents import Document
 from wardmesh.streams.errors import InputError
+
+if TYPE_CHECKING:
+    from wardmesh.protocol.mesh import Proxy
 
 PASSWORD_FILE = "proxy.password"
 _MAX_PASSWORD_BYTES = 4096
@@ -66,7 +68,9 @@ class ProxySettings(Document):
             raise ValueError("password_file needs a user; write the url as http://USER@HOST:PORT")
         return self
 
-    def open(self, folder: Path) -> Proxy:
+    def open(self, folder: Path) -> "Proxy":
+        from wardmesh.protocol.mesh import Proxy  # it loads the MQTT client, which most commands do not need
+
         url = _Url.parse(self.url)
         password = partial(_read_password, folder, self.password_file)
         ca_file = folder / self.ca_file if self.ca_file else None
