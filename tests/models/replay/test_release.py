@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.models.replay.wards import BUDGET, SCHEMA, member, quality, release, visits
+from wardmesh.models.case_mix import ALL_MEMBERS
 from wardmesh.models.driver import close_window
 from wardmesh.models.encoding import Encoding
 from wardmesh.models.privacy.mechanism import UNIT, Mechanism
@@ -17,6 +18,7 @@ from wardmesh.models.strategies.replay.release.builder import ReleaseBuilder
 from wardmesh.models.strategies.replay.release.interactions import Interactions
 from wardmesh.models.strategies.replay.release.moments import Cells
 from wardmesh.models.strategies.replay.release.questions import Question, Respondent
+from wardmesh.models.strategies.replay.release.release import Release
 from wardmesh.models.strategies.replay.release.shares import Shares
 from wardmesh.models.strategies.replay.strategy import Replay
 from wardmesh.models.strategy import RELEASED, Context, Window
@@ -135,6 +137,12 @@ def test_nothing_learned_locally_reaches_a_release():
     busy.settle()
     assert pack(release(busy, visits(500, 1)).body) == pack(release(idle, visits(500, 1)).body)
     assert pack(busy.state()[RELEASED]) == pack(idle.state()[RELEASED])
+
+
+def test_the_joint_totals_without_our_own_share_do_not_reach_a_release():
+    holding, others = member(), release(member("others"), visits(3000, 6))
+    holding._ensemble.add(ALL_MEMBERS, Release.from_body(others.body, SCHEMA), 19)
+    assert pack(release(holding, visits(200, 1)).body) == pack(release(member(), visits(200, 1)).body)
 
 
 def test_a_daemons_noise_is_not_fixed_by_the_seed():

@@ -10,6 +10,7 @@ where d is the linear discriminant (Fisher 1936) from our patients to the peer's
 
 import numpy as np
 
+from wardmesh.models.case_mix import ALL_MEMBERS
 from wardmesh.models.classifier import State
 from wardmesh.models.dsn import DSN
 from wardmesh.models.dsn_training import Lesson
@@ -53,8 +54,12 @@ class Ensemble:
 
     @property
     def shares(self) -> Shares | None:
-        """The peers' together. They depend on the releases alone, so a release of ours may use them."""
-        return pooled_shares([peer for _, peer in sorted(self.peers.items())]) if self.peers else None
+        """Those that the peers have sent, together, which a release of ours may use.
+
+        The joint release is held without our own share of its totals, so it would give that share away.
+        """
+        sent = [peer for name, peer in sorted(self.peers.items()) if name != ALL_MEMBERS]
+        return pooled_shares(sent) if sent else None
 
     def add(self, name: str, release: Release, members: int = 1) -> bool:
         """Hold a peer's latest release, and say whether it differs from the last."""
