@@ -1,14 +1,18 @@
 """Joint noise against real stores, with nodes that are driven by hand on a clock that the test sets."""
 
 import sqlite3
+import time
 
 import numpy as np
 import pytest
 
-from tests.node.cluster import visits
+from tests.node.cluster import Node, visits
 from tests.node.desk import Desk
 from tests.node.web.ward import SCHEMA
 from wardmesh.cli.node import _summary
+from wardmesh.experiments.launch.launch import found_replays
+from wardmesh.experiments.plan.options import WEEK
+from wardmesh.experiments.plan.plan import RunOptions, make_plan
 from wardmesh.models.joint.messages import Offer, Share
 from wardmesh.models.privacy.joint import epsilon_alone
 from wardmesh.models.privacy.ledger import Budget
@@ -20,6 +24,7 @@ from wardmesh.node.oversight.report import privacy_report
 from wardmesh.node.runtime import schedule
 from wardmesh.node.runtime.backfill import store_history
 from wardmesh.node.runtime.joint import SHARE_TICKS, JointNoise
+from wardmesh.node.runtime.replayer import Replayer
 from wardmesh.node.setup.settings import JointTerms
 from wardmesh.node.status import read_status
 from wardmesh.node.store import backup
@@ -38,6 +43,7 @@ class JointDesk(Desk):
     def start(self):
         super().start()
         self.joint, self.up = JointNoise(self.engine), True
+        self.replayer = self.setup.config.replay and Replayer(self.engine, self.setup.config.replay)
 
     def stop(self):
         super().stop()
@@ -66,8 +72,8 @@ class JointDesk(Desk):
 class Ward:
     """Each turn is a second, in which every node gets the latest of what has left the others."""
 
-    def __init__(self, nodes):
-        self.now = 1000.0
+    def __init__(self, nodes, now=1000.0):
+        self.now = now
         self.desks = [JointDesk(node, self.now) for node in nodes]
         self.latest, self.delivered, self.departures = {}, {}, []
 
@@ -92,8 +98,10 @@ class Ward:
                     )
                     (desk.joint if kind.startswith(JOINT) else desk.engine).receive([message], self.now)
             desk.engine.act_on_decisions(self.now)
-            due = self.now >= schedule.next_close(desk.engine, self.now)
-            if desk.engine.joint_terms:
+            due = not desk.replayer and self.now >= schedule.next_close(desk.engine, self.now)
+            if desk.replayer and not desk.replayer.finished:
+                desk.replayer.advance(desk.engine, desk.joint, alive, self.now)
+            elif desk.engine.joint_terms:
                 if due and not desk.joint.is_open:
                     desk.joint.end_period(self.now)
                 desk.joint.advance(self.now, alive)
@@ -341,3 +349,16 @@ def test_a_node_refuses_terms_that_are_looser_than_its_own(cluster, file, old, n
     node.edit(file, old, new)
     with pytest.raises(InputError, match=rf"joint_noise\.{old.split()[0]} = .* is looser than"):
         Desk(node)
+
+
+@pytest.mark.parametrize(("calendar", "released"), [({"windows": 1}, 1), ({"span": 27 * WEEK}, 26 / 27)])
+def test_launched_nodes_go_through_a_replay_together(tmp_path, calendar, released):
+    sites = {name: visits(1000 * place, 270) for place, name in enumerate("abc")}
+    plan = make_plan(RunOptions(SCHEMA, sites, visits(9000, 10), batches=2, joint_noise=True, **calendar))
+    ward = Ward([Node(folder.path, None) for folder in found_replays(plan, tmp_path).values()], time.time())
+    ward.until(lambda: all(desk.replayer.finished for desk in ward.desks))
+    ward.run(5)
+    for desk in ward.desks:
+        assert (desk.windows(), desk.joint.is_open) == (1, False)
+        assert desk.status().counts["released"] == round(270 * released)
+        desk.stop()
