@@ -17,7 +17,7 @@ GROUPS = {
     "Try a consortium on one machine": ["experiment", "bench"],
     "Get data ready": ["data", "sql", "ehr"],
     "Set up and run a node": ["setup", "node"],
-    "Use its model": ["serving", "export"],
+    "Use its model": ["serving", "evidence", "export"],
     "Ask the others for votes": ["ask"],
     "Account for what left": ["oversight"],
     "Recover": ["recovery"],

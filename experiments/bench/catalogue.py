@@ -60,6 +60,11 @@ BENCHMARKS = {
         f"{_PAPER} only",
         "One hospital's own model. Parts: forgetting, recovery, baseline.",
     ),
+    "cohort": Benchmark(
+        "learner.case_mix:run",
+        f"{_PAPER} epsilon only",
+        "How often peers' figures in `cohort` hold. Parts: nhamcs, nhanes, ktas, synthetic.",
+    ),
     "poisoning": Benchmark("learner.poisoning:run", f"{_RUN} {_PAPER}", "What bad members cost the others."),
     "audit": Benchmark("learner.audit:run", f"epsilon seed {_JOBS}", "A lower bound on ε, by an attack."),
     "speed": Benchmark("competitors.speed:run", "seed seeds cache", "CPU time against Flower."),
