@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperGroup
 
 GROUPS = {
-    "Try a consortium on one machine": ["experiment", "bench"],
+    "Try a consortium on one machine": ["plan", "experiment", "bench"],
     "Get data ready": ["data", "sql", "ehr"],
     "Set up and run a node": ["setup", "node"],
     "Use its model": ["serving", "evidence", "export"],

@@ -65,6 +65,11 @@ BENCHMARKS = {
         f"{_PAPER} epsilon only",
         "How often peers' figures in `cohort` hold. Parts: nhamcs, nhanes, ktas, synthetic.",
     ),
+    "plan": Benchmark(
+        "learner.planning:run",
+        f"{_PAPER} only",
+        "The ranges of `plan` against simulations. Parts: the names of its tables.",
+    ),
     "poisoning": Benchmark("learner.poisoning:run", f"{_RUN} {_PAPER}", "What bad members cost the others."),
     "audit": Benchmark("learner.audit:run", f"epsilon seed {_JOBS}", "A lower bound on ε, by an attack."),
     "speed": Benchmark("competitors.speed:run", "seed seeds cache", "CPU time against Flower."),
