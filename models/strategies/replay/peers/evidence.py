@@ -131,7 +131,8 @@ def pooled_shares(peers: Sequence[PeerRelease]) -> Shares:
     """No peer counts for much more than the median one, whatever precision it claims."""
     precisions = np.array([peer.shares.precisions[-1] for peer in peers]) + np.float32(1e-9)
     weights = np.minimum(1, caps(peers, precisions, _CAP_MEDIANS) / precisions)
-    return reduce(Shares.__add__, (peer.shares * weight for peer, weight in zip(peers, weights, strict=True)))
+    weighted: list[Shares] = [peer.shares * weight for peer, weight in zip(peers, weights, strict=True)]
+    return reduce(Shares.__add__, weighted)
 
 
 @dataclass(frozen=True, eq=False)

@@ -91,7 +91,7 @@ class Cells:
 
     def weight(self, cells: Floats) -> Floats:
         """u, for rows with so many cells."""
-        return self._weights(cells) / _WEIGHT_STEPS
+        return self._weights(cells) / np.float32(_WEIGHT_STEPS)
 
     def _weights(self, cells: Floats) -> Floats:
         most, many = self.most_cells, np.maximum(cells.astype(np.float64), self.most_cells + 1)

@@ -45,8 +45,8 @@ class Shares:
         records = float(classes * whole + by_class.sum()) / (classes + 1) / cells.emphasis
         # The rows' weights add up to their number, unless many have more cells than usual.
         reach = _DEVIATIONS * noised.variance**0.5
-        counted = counted.astype(np.float32)
-        moments = Moments(np.clip(records, weight - reach, weight + reach), counted, counted, noised.variance)
+        found = counted.astype(np.float32)
+        moments = Moments(np.clip(records, weight - reach, weight + reach), found, found, noised.variance)
         by_class = by_class / cells.emphasis + (records - by_class.sum() / cells.emphasis) / classes
         return cls.of_moments(cells, moments, by_class, noised.variance / cells.emphasis**2), records
 
@@ -61,7 +61,7 @@ class Shares:
         # What a column lacks of its total is a flag's "no", which is not counted, or else it is noise.
         takers = np.ones(len(counts))
         takers[cells.counted] = 0
-        takers += np.repeat(_by_column(encoding, takers) == 0, sizes)
+        takers[np.repeat(_by_column(encoding, takers) == 0, sizes)] = 1
         counts += takers * np.repeat(
             (totals - _by_column(encoding, counts)) / _by_column(encoding, takers), sizes
         )
