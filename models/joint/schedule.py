@@ -37,9 +37,12 @@ def standing(rule: WindowRule, now: float, gathering: Gathering) -> Standing:
 
 
 def is_due(standings: Collection[Standing], wanted: int, colluders: int) -> bool:
-    """Colluders cannot bring a deadline forward, nor can a newcomer's calendar."""
+    """Colluders cannot bring a deadline forward, nor can a newcomer's calendar.
+
+    `wanted` is for each member. For all together, more windows would add back the noise that is saved.
+    """
     overdue = sum(each.overdue for each in standings)
-    return overdue > colluders or 0 < wanted <= sum(each.patients for each in standings)
+    return overdue > colluders or 0 < wanted * len(standings) <= sum(each.patients for each in standings)
 
 
 def records_due(
