@@ -99,6 +99,7 @@ def _cpu_s(fork: multiprocessing.context.ForkServerProcess) -> float:
 
 
 def _run(folder: Path, stdin: Connection) -> None:
+    os.setsid()  # as `Daemons` does, so that Ctrl-C reaches only the parent
     with (folder / "node.log").open("ab") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
