@@ -66,5 +66,5 @@ def joint_alarms(setup: Setup, database: Database, running: bool) -> Iterator[tu
     if trouble := joint.TROUBLE.get(database):
         yield "joint_window", f"in the last joint window, {trouble}; ask the members to check their nodes"
     if joint.DOUBTED.get(database):
-        remedy = "the mesh model falls back towards alone; ask the members to check their labels and mappings"
+        remedy = "the mesh model leaves it out; ask the members to check their labels and mappings"
         yield "joint_model", f"this hospital's patients contradict the joint model, so {remedy}"

@@ -134,6 +134,16 @@ class Replay(Strategy):
             return False
         return self._ensemble.belief(self._local, ALL_MEMBERS) < _DOUBTED and joint.release.has_records
 
+    def _believed(self) -> Ensemble:
+        """Without a joint release that is doubted, which may claim too many records for any discount."""
+        if not self.doubts_joint_model():
+            return self._ensemble
+        others = Ensemble(self._encoding)
+        for name, peer in self._ensemble.peers.items():
+            if name != ALL_MEMBERS:
+                others.add(name, peer.release)
+        return others
+
     def _keep_joint(self, history: History) -> Effects:
         self._joint.keep(history)
         self._joint_due = self._stale = True
@@ -198,7 +208,7 @@ class Replay(Strategy):
         self._weigh_joint()
         peers = self._ensemble.peers.values()
         if self._local.memory.records or any(peer.release.has_records for peer in peers):
-            mesh, alone = self._ensemble.dsn(self._local, self._rng()), self._local.student.dsn
+            mesh, alone = self._believed().dsn(self._local, self._rng()), self._local.student.dsn
             self._model = Model(mesh.under(self._served), alone.under(self._served))
 
     def model(self) -> Model | None:
@@ -207,7 +217,7 @@ class Replay(Strategy):
     def peer_weights(self) -> Mapping[str, float]:
         """The joint release's is divided evenly, since masks hide each member's part of it."""
         self._weigh_joint()
-        weights = dict.fromkeys(self._unused, 0.0) | self._ensemble.weights(self._local)
+        weights = dict.fromkeys(self._unused, 0.0) | self._believed().weights(self._local)
         if (joint := weights.pop(ALL_MEMBERS, None)) is None:
             return weights
         peers = [name for name in self._members if name != self.context.name]
