@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import fmean
 
 from wardmesh.models.joint import schedule
 from wardmesh.models.joint.answers import Answers, Cost
@@ -198,7 +199,7 @@ class JointNoise:
         self._short_since = min(now, self._short_since or now) if short else None
         lasting = short and now - (self._short_since or now) >= min(MISSING_S, self.rules.deadline)
         outlook = joint.Outlook(
-            patients=gathering(database, now)["patients"] + sum(each.patients for each in offers.values()),
+            patients=fmean([gathering(database, now)["patients"], *(o.patients for o in offers.values())]),
             missing=dict(sorted(participant.missing(alive).items())) if lasting else {},
             needed=needed * lasting,
         )

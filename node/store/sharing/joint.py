@@ -38,7 +38,7 @@ class Outlook(TypedDict):
     """For `status`, which does not run the protocol."""
 
     patients: float
-    """The sum of the members' noised counts."""
+    """The mean of the members' noised counts."""
     needed: int
     """The members that a window needs, if too few could take part. Otherwise 0."""
     missing: dict[str, str]

@@ -187,7 +187,8 @@ def test_a_backfill_calls_a_window_that_every_member_releases_and_accounts_for(m
             )
 
 
-def test_a_stream_closes_when_the_members_have_enough_patients_between_them(make_ward):
+def test_a_stream_closes_when_the_members_have_enough_patients_on_average(make_ward, monkeypatch):
+    monkeypatch.setattr("wardmesh.models.strategies.replay.strategy.Replay.wanted_records", 1700)
     ward = make_ward(rows=0, windows={"release_every": PERIOD, "longest": 26 * PERIOD})
     for period in range(2):
         assert not any(desk.shares() for desk in ward.desks)
