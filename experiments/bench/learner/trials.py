@@ -24,6 +24,9 @@ class _Sender(Replay):
     def receive(self, message: Message) -> Effects:
         return ()
 
+    def settle(self) -> None:
+        """Under joint noise it would have a model of the joint release."""
+
 
 @dataclass(frozen=True)
 class MeshScores:
