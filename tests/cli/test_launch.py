@@ -37,8 +37,10 @@ def test_five_daemons_on_real_visits_come_close_to_pooled(data, tmp_path):
 
     node = tmp_path / "nodes" / "site2"
     status = json.loads(wardmesh("status", node, "--json").stdout)
-    assert (status["epsilon"], status["releases"]) == (3, 3)
-    assert [peer["version"] for peer in status["peers"]] == [3] * 4
+    assert (status["epsilon"], status["releases"]) == (3, sites["site2"]["releases"])
+    assert {peer["name"]: peer["version"] for peer in status["peers"]} == {
+        name: site["releases"] for name, site in sites.items() if name != "site2"
+    }
     (tmp_path / "again.csv").write_text(wardmesh("predict", node, tmp_path / "test.csv").stdout)
     again, written = (pd.read_csv(tmp_path / name) for name in ("again.csv", "predictions/site2.csv"))
     pd.testing.assert_frame_equal(again, written, atol=1e-5)
@@ -78,7 +80,7 @@ def test_no_process_is_left_behind(options, number):
 
 def test_the_mimic_demo_replays_with_late_labels(data, tmp_path):
     roots = data / "mimic-iv-ed-demo-2.2", data / "mimic-iv-clinical-database-demo-2.2"
-    options = ["--outcome", "critical", "--hospitals", 2, "--split", "even", "--batches", 4]
+    options = ["--outcome", "critical", "--hospitals", 2, "--split", "even", "--batches", 4, "--windows", 1]
     wardmesh("launch", "--mimic", *roots, *options, "--out", tmp_path)
     statuses = [Node(path, None).status() for path in (tmp_path / "nodes").iterdir()]
     held_out = len(pd.read_csv(tmp_path / "test.csv"))
