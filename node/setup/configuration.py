@@ -10,7 +10,6 @@ from wardmesh.node.setup.folder import Folder, roster_of
 from wardmesh.node.setup.settings import Consortium, NodeConfig
 from wardmesh.protocol.identity.keys import Identity
 from wardmesh.protocol.identity.roster import Card, Roster
-from wardmesh.protocol.mesh import Proxy
 from wardmesh.protocol.messages.envelope import MAX_MESSAGE_BYTES, Terms
 from wardmesh.streams.documents import load_toml
 from wardmesh.streams.errors import InputError
@@ -19,6 +18,7 @@ from wardmesh.streams.schema import Schema
 if TYPE_CHECKING:
     from wardmesh.models.privacy.ledger import Budget
     from wardmesh.models.strategy import Strategy
+    from wardmesh.protocol.mesh import Proxy
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Setup:
     def identity(self) -> Identity:
         return Identity.load(self.folder.path)
 
-    def proxy(self) -> Proxy | None:
+    def proxy(self) -> "Proxy | None":
         return self.config.proxy.open(self.folder.path) if self.config.proxy else None
 
     def terms(self) -> Terms:

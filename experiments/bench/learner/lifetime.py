@@ -40,7 +40,10 @@ def lifetime(
     """The most ε that the patient loses, and whether the same noised sums gave the same messages."""
     named = {"id": "record", "patient": "patient", "label_delay": "1d"}
     schema, rng = Schema.model_validate(schema.model_dump() | named), np.random.default_rng(seed)
-    weeks, lags = rng.uniform(0, WEEKS, len(others)), np.where(rng.random(len(others)) < LATE_SHARE, LATE_WEEKS, 0)
+    weeks, lags = (
+        rng.uniform(0, WEEKS, len(others)),
+        np.where(rng.random(len(others)) < LATE_SHARE, LATE_WEEKS, 0),
+    )
     others = _dated(others, np.arange(len(others), dtype=np.float64), weeks, lags)
     without, sent = _run(schema, others, strategy, epsilon, simulated(rng))
     rho, same = 0.0, True

@@ -46,9 +46,13 @@ def test_the_default_leaks_a_little_and_less_than_it_claims():
     assert guessed.weights.epsilon < DEFAULT_EPSILON
 
 
-@pytest.mark.parametrize("bug", ["bug: no noise", "bug: no clipping"])
-def test_guessing_refutes_the_claim_under_a_bug(bug):
-    assert audit.guess(VARIANTS[bug], 6, RunOptions(), repeatable=True).sums.epsilon > DEFAULT_EPSILON
+def test_guessing_refutes_the_claim_without_noise():
+    guessed = audit.guess(VARIANTS["bug: no noise"], 3, RunOptions(), repeatable=True)
+    assert guessed.sums.epsilon > DEFAULT_EPSILON
+
+
+def test_tracing_refutes_the_claim_without_clipping():
+    assert audit.trace(VARIANTS["bug: no clipping"], RunOptions()).epsilon > 10 * DEFAULT_EPSILON
 
 
 def test_an_extreme_patient_who_keeps_returning_spends_nearly_all_and_no_more():

@@ -131,6 +131,8 @@ class Shares:
 
     def under(self, encoding: Encoding) -> Self:
         """For another revision of the schema. A new column is unknown, and a new category is empty."""
+        if encoding.cell_keys == self.encoding.cell_keys:
+            return replace(self, encoding=encoding)
         before, unknown = self.encoding, self.unknown(encoding)
         columns = places(*([(name, "") for name in each.schema.columns] for each in (encoding, before)))
         cells = carry(self.estimates, places(encoding.cell_keys, before.cell_keys))
