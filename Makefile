@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint pins
 
 demo: .venv/runtime
-	$(BIN)/wardmesh launch --hospitals 6 --rows 6000 --split bands:age --outcome critical --backfill --batches 4
+	$(BIN)/wardmesh launch --hospitals 8 --rows 3000 --split bands:age --backfill --batches 2 --joint-noise
 
 test: .venv/development
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
