@@ -203,13 +203,13 @@ class Evidence:
         self.masses = self.common.mass * ratios
         self.means = means[:, None] + spreads[:, None] * (self.common.mean - mean)
         """Each peer's mean patient, weighted by the curvature."""
-        self._scales = np.sqrt(ratios)[..., None] * spreads[:, None]
+        self.scales = np.sqrt(ratios)[..., None] * spreads[:, None]
         """T."""
         self._encoding = encoding
 
     def times(self, slopes: Floats) -> Floats:
         """Each peer's H times these weights, in the features that it has."""
-        blocks = to_blocks(self._scales * slopes, self.common.size)
+        blocks = to_blocks(self.scales * slopes, self.common.size)
         products = (blocks.transpose(1, 2, 0, 3) @ self.common.scatter).transpose(2, 0, 1, 3)
         return np.asarray(
             self._known_scales * products.reshape(*self.masses.shape, -1)[..., : self._encoding.width]
@@ -224,7 +224,7 @@ class Evidence:
     def variances(self, reading: Reading) -> Floats:
         """Of each residual's error, times the worth."""
         noise = self._diagonal(self._noise_covariance[None])
-        sampling = self._diagonal(self.common.scatter) * self._scales**2
+        sampling = self._diagonal(self.common.scatter) * self.scales**2
         return np.asarray(reading.noise[..., None] * noise + reading.sampling[..., None] * sampling + 1e-9)
 
     def variances_along(self, reading: Reading, slopes: Floats) -> Floats:
@@ -244,8 +244,8 @@ class Evidence:
             left, right = (to_blocks(each, size).transpose(1, 2, 0, 3) for each in (left, right))
             return np.asarray((left * parts.T[:, None, :, None]).mT @ right)
 
-        known = np.broadcast_to(self.panel.known[:, None], self._scales.shape)
-        slope = self.common.scatter * mean_product(self._known_scales, self._scales)
+        known = np.broadcast_to(self.panel.known[:, None], self.scales.shape)
+        slope = self.common.scatter * mean_product(self._known_scales, self.scales)
         sampling = self.common.scatter * mean_product(
             self._known_scales * reading.sampling[..., None], self._known_scales
         )
@@ -283,7 +283,7 @@ class Evidence:
 
     @cached_property
     def _known_scales(self) -> Floats:
-        return np.asarray(self._scales * self.panel.known[:, None])
+        return np.asarray(self.scales * self.panel.known[:, None])
 
     @cached_property
     def _noise_covariance(self) -> Floats:

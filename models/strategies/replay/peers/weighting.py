@@ -132,7 +132,9 @@ def _credibility(ours: MainEffects, evidence: Evidence, reading: Reading) -> Flo
     worth = reading.worth.clip(1e-9)
     # Our weights have an error too, which shows in every peer's residuals.
     unsure = ((common.scatter @ ours.covariance) * common.scatter).sum(axis=-1).reshape(len(slopes), -1)
-    variances = evidence.variances(reading) / worth[..., None] + unsure[:, : slopes.shape[1]]
+    # It shows through H = T M T, so far more where a peer has patients whom we seldom see.
+    unsure = unsure[:, : slopes.shape[1]] * evidence.scales.clip(1) ** 4
+    variances = evidence.variances(reading) / worth[..., None] + unsure
     statistics = (residuals**2 / variances).sum(axis=(1, 2))
     freedoms = evidence.panel.known.sum(axis=1) * len(slopes)
     agreement = np.array([discount(*each) for each in zip(statistics, freedoms, strict=True)])
