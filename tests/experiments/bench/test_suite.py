@@ -138,7 +138,7 @@ def test_an_unknown_part_is_refused_with_the_known_ones(command, name):
 
 def test_quality_refuses_an_unknown_part(command, data, monkeypatch):
     monkeypatch.setenv("WARDMESH_DATA", str(data))
-    assert "choose among pooled, alone, hardships" in command("bench quality --only poled").err
+    assert "choose among pooled, hundred, alone, hardships" in command("bench quality --only poled").err
 
 
 def test_a_dask_cluster_gives_the_same_results(command, no_charts):
