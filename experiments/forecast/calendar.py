@@ -52,7 +52,7 @@ def joint_windows(rule: WindowRule, rates: Sequence[float], span: float) -> list
     rule, gathering, arrivals, found = _expected(rule), opened_at(0.0, 0.0), _Arrivals(sum(rates)), []
     for now in _period_ends(rule, span):
         gathering = count_period(rule, now, gathering, arrivals)
-        if is_due([standing(rule, now, gathering)], rule.wanted, 0):
+        if is_due([standing(rule, now, gathering)], rule.wanted * len(rates), 0):
             found.append(Closed(now, arrivals.rate * (now - gathering["opened"])))
             gathering = opened_at(now, now)
     return found
