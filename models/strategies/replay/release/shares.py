@@ -59,9 +59,9 @@ class Shares:
         counts[cells.counted] = moments.cells
         totals = np.append(np.full(len(encoding.sizes), moments.rows), by_class.sum())
         # What a column lacks of its total is a flag's "no", which is not counted, or else it is noise.
-        takers = np.ones(len(counts))
+        takers: Doubles = np.ones(len(counts))
         takers[cells.counted] = 0
-        takers[np.repeat(_by_column(encoding, takers) == 0, sizes)] = 1
+        takers[np.flatnonzero(np.repeat(_by_column(encoding, takers) == 0, sizes))] = 1
         counts += takers * np.repeat(
             (totals - _by_column(encoding, counts)) / _by_column(encoding, takers), sizes
         )
