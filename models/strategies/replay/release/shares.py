@@ -59,9 +59,8 @@ class Shares:
         counts[cells.counted] = moments.cells
         totals = np.append(np.full(len(encoding.sizes), moments.rows), by_class.sum())
         # What a column lacks of its total is a flag's "no", which is not counted, or else it is noise.
-        takers: Doubles = np.ones(len(counts))
-        takers[cells.counted] = 0
-        takers[np.flatnonzero(np.repeat(_by_column(encoding, takers) == 0, sizes))] = 1
+        uncounted = np.where(np.isin(np.arange(len(counts)), cells.counted), 0.0, 1.0)
+        takers: Doubles = np.where(np.repeat(_by_column(encoding, uncounted) == 0, sizes), 1.0, uncounted)
         counts += takers * np.repeat(
             (totals - _by_column(encoding, counts)) / _by_column(encoding, takers), sizes
         )
