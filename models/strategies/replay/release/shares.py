@@ -55,7 +55,7 @@ class Shares:
         encoding, sizes = cells.encoding, _sizes(cells.encoding)
         if min(moments.rows, by_class.sum()) < 1:
             return cls.unknown(encoding)
-        counts = np.append(np.zeros(len(encoding.cell_keys)), by_class)
+        counts: Doubles = np.concatenate([np.zeros(len(encoding.cell_keys)), by_class], dtype=np.float64)
         counts[cells.counted] = moments.cells
         totals = np.append(np.full(len(encoding.sizes), moments.rows), by_class.sum())
         # What a column lacks of its total is a flag's "no", which is not counted, or else it is noise.
