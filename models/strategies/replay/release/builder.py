@@ -51,7 +51,7 @@ HORIZON = 100_000
 _MAX_VALUES, _MAX_WORK, _NOISED_VALUES = 1 << 24, 1 << 29, 1 << 17
 _SAMPLE_VALUES, _SAMPLE_ROWS = 1 << 17, (256, 1024)
 COUNTS_SHARE, MOMENTS_SHARE, INTERACTIONS_SHARE = 0.1, 0.07, 0.2
-"""Of a window's budget. The gradients get the rest. Half or twice any of these moves AUROC by under 0.001."""
+"""Of a window's budget. The gradients get the rest. Halving the first moves AUROC by under 0.001."""
 _PAIR_ERROR = 0.05  # pairs of cells are asked for if the noise on a pair's share would be below this
 _REPEAT_ERROR = 0.025  # repeat visits pay no more than brings the noise on a cell's share down to this
 _EVENTS_A_TERM = 10  # that interactions need, as in any logistic regression (Peduzzi et al. 1996)
