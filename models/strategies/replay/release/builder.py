@@ -128,7 +128,8 @@ class Inquiry:
     def ask(self) -> Question | None:
         if not self._plan or self._plan[0].kind not in ("gradient", "interactions"):
             return next(iter(self._plan), None)
-        reading = self._totals.release.readings[-1] * self._unchanged() + self._reading(self._read)
+        latest = self._reading(self._read)
+        reading = self._totals.release.readings[-1] * self._unchanged(latest) + latest
         head = _head(reading, self._shares, self._shares, self._samples, _STIFFNESS, _STEP_RADIUS)
         if self._plan[0].kind == "gradient":
             return replace(self._plan[0], shares=self._shares.cells, head=head)
@@ -163,7 +164,8 @@ class Inquiry:
             return totals
         readings = release.readings
         if self._read:
-            reading, kept = self._reading(self._read), self._unchanged()
+            reading = self._reading(self._read)
+            kept = self._unchanged(reading)
             readings = tuple(each * (m * kept) + reading for each, m in zip(readings, MEMORIES, strict=True))
         samples = self._drawn()
         head = _head(readings[-1], self._shares, totals.visits, samples, 1.0, _HEAD_RADIUS)
@@ -243,12 +245,11 @@ class Inquiry:
         enough = events * self._totals.records > _EVENTS_A_TERM
         return enough and self._variance < _NOISE_A_TERM * events * self._records and can_interact(expansion)
 
-    def _unchanged(self) -> float:
+    def _unchanged(self, latest: Reading) -> float:
         """The weight that earlier windows keep, which is below 1 if this one shows that outcomes changed."""
         earlier = self._totals.release.readings[-1]
         if not (self._read and earlier.worth.all()):
             return 1.0
-        latest = self._reading(self._read)
         curvature = curvature_at(latest.anchor, self._samples)
         noise = Whitening(self._cells.encoding, self._shares.cells).noise_covariance(curvature.size)
         return discount(*disagreement(earlier, latest, curvature, noise))
